@@ -1,0 +1,3 @@
+from w2vrnn.cli.main import run
+
+run()

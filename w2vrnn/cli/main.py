@@ -1,0 +1,60 @@
+"""The `w2vrnn` command: gathers the commands, and turns errors and signals into messages and exit codes."""
+
+import importlib
+import io
+import pkgutil
+import signal
+import sys
+from types import FrameType
+from typing import Any, NoReturn
+
+import click
+
+from w2vrnn import __version__, cli
+from w2vrnn.errors import Interrupted, SettingsError, W2vrnnError
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SettingsError as error:
+            raise click.UsageError(str(error)) from error
+        except BrokenPipeError:
+            raise  # Click ends quietly
+        except (W2vrnnError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+        except MemoryError as error:
+            raise click.ClickException("Out of memory. Try a smaller model, batch or --max-vocab.") from error
+        except KeyboardInterrupt as stop:
+            click.echo(str(stop) or "Stopped.", err=True)
+            ctx.exit(128 + getattr(stop, "signal_number", signal.SIGINT))
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(__version__)
+def main() -> None:
+    """\b
+    Example:
+      w2vrnn train-embeddings my.txt && w2vrnn analogy king man woman
+      w2vrnn train-lm my.txt && w2vrnn sample --temperature 0.8
+
+    Word embeddings and language models for your own text. `w2vrnn demo` shows it all in under a minute.
+    """
+
+
+for _module in pkgutil.iter_modules(cli.__path__, f"{cli.__name__}."):
+    for _command in getattr(importlib.import_module(_module.name), "COMMANDS", ()):
+        main.add_command(_command)
+
+
+def _terminate(number: int, frame: FrameType | None) -> NoReturn:
+    raise Interrupted(signal_number=number)
+
+
+def run() -> None:
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    signal.signal(signal.SIGTERM, _terminate)
+    main(prog_name="w2vrnn", windows_expand_args=False)

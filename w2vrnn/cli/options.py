@@ -1,0 +1,77 @@
+"""Options that commands share, and options derived from settings classes."""
+
+import dataclasses
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+import click
+
+from w2vrnn.cli.output import show_progress
+from w2vrnn.settings import Settings, flag, value_type
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+Decorator = Callable[[Command], Command]
+
+
+def stacked(*decorators: Decorator) -> Decorator:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def settings_options(*classes: type[Settings], only: Collection[str] = (), without: Collection[str] = ()) -> Decorator:
+    """An option for each field, which reaches the command as a keyword argument of the field's name."""
+    fields = [field for cls in classes for field in dataclasses.fields(cls)]
+    return stacked(
+        *(_option(field) for field in fields if field.name in (only or [field.name]) and field.name not in without)
+    )
+
+
+def _option(field: dataclasses.Field[Any]) -> Decorator:
+    details, kind = field.metadata, value_type(field)
+    form: dict[str, Any] = {"is_flag": True}
+    if kind is not bool:
+        form = {"type": click.Choice(details["choices"]) if "choices" in details else kind}
+    return click.option(
+        *details.get("flags", flag(field.name)).split(),
+        field.name,
+        default=field.default,
+        help=details["help"] + (f"  [default: {details['shown']}]" if "shown" in details else ""),
+        show_default="shown" not in details,
+        metavar=details.get("metavar"),
+        **form,
+    )
+
+
+def default_model(kind: str) -> str:
+    return f"models/{kind}.safetensors"
+
+
+def model_option(kind: str) -> Decorator:
+    return click.option(
+        "-m", "--model", default=default_model(kind), show_default=True, metavar="FILE", help="The model to read."
+    )
+
+
+def output_options(default: str | None) -> Decorator:
+    """-o, which is required if there is no default, and --overwrite."""
+    value: dict[str, Any] = {"required": True} if default is None else {"default": default, "show_default": True}
+    return stacked(
+        click.option("-o", "--output", metavar="FILE", help="The file to write.", **value),
+        click.option("--overwrite", is_flag=True, help="Replace a file already there, instead of keeping a backup."),
+    )
+
+
+def _set_up_messages(context: click.Context, parameter: click.Parameter, quiet: bool) -> None:
+    context.with_resource(show_progress(quiet))
+
+
+report_options = stacked(
+    click.option(
+        "-q", "--quiet", is_flag=True, expose_value=False, callback=_set_up_messages, help="No progress or notes."
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+)

@@ -1,0 +1,114 @@
+"""Results on stdout; notes and progress on stderr."""
+
+import json
+import logging
+import math
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from w2vrnn import progress
+
+BAR_DELAY_SECONDS = 0.5
+FIRST_LINE_SECONDS, LINE_SECONDS = 5, 30
+
+
+def json_line(value: Any) -> str:
+    """Valid JSON, in which a number that is not finite is null."""
+    return json.dumps(_finite(value), ensure_ascii=False)
+
+
+def print_json(value: Any) -> None:
+    click.echo(json_line(value))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _describe(figures: dict[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
+
+
+class Bar(progress.Task):
+    """Progress on a terminal."""
+
+    def __init__(self, name: str, total: float | None, unit: str, done: float) -> None:
+        from tqdm import tqdm
+
+        super().__init__(name, total, unit, done)
+        self.bar = tqdm(
+            desc=name,
+            total=total,
+            initial=done,
+            unit=f" {unit}",
+            unit_scale=True,
+            leave=False,
+            delay=BAR_DELAY_SECONDS,
+            dynamic_ncols=True,
+            bar_format="{l_bar}{bar}| {remaining} left, {rate_noinv_fmt}{postfix}" if total else None,
+        )
+
+    def advance(self, amount: float, **figures: float) -> None:
+        super().advance(amount)
+        self.bar.total = self.total
+        if figures:
+            self.bar.set_postfix_str(_describe(figures), refresh=False)
+        self.bar.update(amount)
+
+    def close(self) -> None:
+        self.bar.close()
+
+
+class Lines(progress.Task):
+    """Progress in a log: an occasional plain line."""
+
+    def __init__(self, name: str, total: float | None, unit: str, done: float) -> None:
+        super().__init__(name, total, unit, done)
+        self.began, self.done_before = time.monotonic(), done
+        self.due = self.began + FIRST_LINE_SECONDS
+
+    def advance(self, amount: float, **figures: float) -> None:
+        from tqdm import tqdm
+
+        super().advance(amount)
+        now = time.monotonic()
+        if now < self.due or self.done == self.done_before:
+            return
+        self.due = now + LINE_SECONDS
+        speed = (self.done - self.done_before) / (now - self.began)
+        parts = [f"{self.done:,.0f} {self.unit}", f"{speed:,.0f} {self.unit}/s", _describe(figures)]
+        if self.total:
+            parts[0] = f"{self.done / self.total:.0%}"
+            parts.append(f"{tqdm.format_interval(max(self.total - self.done, 0) / speed)} left")
+        progress.log.info("%s: %s", self.name, ", ".join(filter(None, parts)))
+
+
+class Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), sys.stderr)
+
+
+@contextmanager
+def show_progress(quiet: bool = False) -> Iterator[None]:
+    """Shows the library's notes and progress on stderr inside the block; only its warnings if `quiet`."""
+    log = progress.log
+    before = log.handlers, log.level, log.propagate
+    log.handlers, log.propagate = [Notes()], False
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    try:
+        with progress.listening(progress.Task if quiet else Bar if sys.stderr.isatty() else Lines):
+            yield
+    finally:
+        log.handlers, level, log.propagate = before
+        log.setLevel(level)

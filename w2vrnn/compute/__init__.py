@@ -1,0 +1,1 @@
+"""Arithmetic: the SIMD type, CPU kernels, threads and the GPU."""

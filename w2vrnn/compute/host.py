@@ -1,0 +1,20 @@
+"""What the CPU that Numba compiles for can do. Every kernel's shape follows from these few numbers."""
+
+import platform
+
+import numba
+from numba.core.codegen import get_host_cpu_features
+
+_features = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+FEATURES = frozenset(name[1:] for name in _features.split(",") if name.startswith("+"))
+
+if "avx512f" in FEATURES:
+    INSTRUCTIONS, LANES, REGISTERS = "AVX-512", 16, 32
+elif "avx2" in FEATURES:
+    INSTRUCTIONS, LANES, REGISTERS = "AVX2", 8, 16
+elif platform.machine().lower() in ("arm64", "aarch64"):
+    INSTRUCTIONS, LANES, REGISTERS = "NEON", 4, 32
+else:
+    INSTRUCTIONS, LANES, REGISTERS = "generic", 4, 16
+
+HAS_BFLOAT16 = {"avx512f", "avx512bf16"} <= FEATURES

@@ -1,0 +1,30 @@
+"""What can go wrong that a user can put right. Each message gives the cause and the remedy."""
+
+import importlib
+import signal
+from types import ModuleType
+
+
+class W2vrnnError(Exception):
+    """Bad input, or a run that cannot go on. The command line exits with 1."""
+
+
+class SettingsError(W2vrnnError, ValueError):
+    """A setting out of range, or settings that conflict. The command line exits with 2."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM ended the work; the message says what was kept."""
+
+    def __init__(self, message: str = "Stopped.", signal_number: int = signal.SIGINT) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+def import_extra(module: str, purpose: str, package: str | None = None) -> ModuleType:
+    """Imports an optional dependency, or says how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = package or module.partition(".")[0]
+        raise W2vrnnError(f"{purpose} needs {package}. Install it with: pip install {package}") from error

@@ -1,0 +1,1 @@
+"""Language models: training, scoring and decoding."""

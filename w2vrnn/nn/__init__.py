@@ -1,0 +1,1 @@
+"""Cells, layers, losses, optimisers and the training loop."""

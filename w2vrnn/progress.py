@@ -1,0 +1,84 @@
+"""How the silent library tells a listener what it is doing, and how long work is stopped safely.
+
+Notes go to the `w2vrnn` logger, and progress to the listener that `listening` installs.
+"""
+
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+
+from w2vrnn.errors import Interrupted
+
+log = logging.getLogger("w2vrnn")
+
+
+class Task:
+    """A piece of long work. This one tells nobody; a listener subclasses it."""
+
+    def __init__(self, name: str, total: float | None, unit: str, done: float) -> None:
+        self.name, self.total, self.unit, self.done = name, total, unit, done
+
+    def advance(self, amount: float, **figures: float) -> None:
+        """`amount` more units are done; `figures`, such as the loss, are current values to show."""
+        self.done += amount
+
+    def close(self) -> None:
+        """The work has ended, finished or not."""
+
+
+_listener: ContextVar[Callable[[str, float | None, str, float], Task]] = ContextVar("listener", default=Task)
+
+
+@contextmanager
+def listening(listener: Callable[[str, float | None, str, float], Task]) -> Iterator[None]:
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+@contextmanager
+def task(name: str, total: float | None, unit: str, done: float = 0) -> Iterator[Task]:
+    current = _listener.get()(name, total, unit, done)
+    try:
+        yield current
+    finally:
+        current.close()
+
+
+class StopRequest:
+    """True once Ctrl-C or SIGTERM has arrived."""
+
+    signal_number = 0
+
+    def __bool__(self) -> bool:
+        return self.signal_number != 0
+
+    def error(self, message: str) -> Interrupted:
+        return Interrupted(message, self.signal_number)
+
+
+@contextmanager
+def deferred_stop() -> Iterator[StopRequest]:
+    """Holds back the first Ctrl-C or SIGTERM, so that a loop can end its step and write a checkpoint."""
+    request = StopRequest()
+
+    def note(number: int, frame: FrameType | None) -> None:
+        if request:
+            raise request.error("Stopped.")
+        request.signal_number = number
+
+    in_main = threading.current_thread() is threading.main_thread()
+    previous = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if in_main}
+    try:
+        yield request
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    if request:
+        raise request.error("Stopped.")

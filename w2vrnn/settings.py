@@ -1,0 +1,88 @@
+"""Settings that validate themselves. Command-line options and their help derive from the same fields."""
+
+import dataclasses
+import math
+import numbers
+import operator
+import os
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from w2vrnn.errors import SettingsError
+
+BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
+ACCEPTED: dict[type, Any] = {int: numbers.Integral, float: numbers.Real, str: (str, os.PathLike), bool: bool}
+
+
+def setting(default: Any, help: str, **details: Any) -> Any:
+    """Declares a field of a `Settings` class, of type bool, int, float or str, or one of those or None.
+
+    `details` may hold `choices`, the bounds `at_least`, `above`, `at_most` and `below`, and for the command
+    line `flags` (such as "--lowercase/--keep-case"), `metavar`, and `shown` (words for a default of None).
+    """
+    return dataclasses.field(default=default, metadata={"help": help, **details})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def value_type(field: dataclasses.Field[Any]) -> type:
+    """The field's type, less None."""
+    return typing.cast(type, (typing.get_args(field.type) or (field.type,))[0])
+
+
+@dataclass(frozen=True)
+class Settings:
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if value is not None or field.default is not None:
+                object.__setattr__(self, field.name, _checked(field, value))
+
+
+def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
+    def refuse(wanted: str) -> typing.NoReturn:
+        raise SettingsError(f"{flag(field.name)} must be {wanted}, not {value!r}.")
+
+    kind = value_type(field)
+    if not isinstance(value, ACCEPTED[kind]):
+        refuse(f"of type {kind.__name__}")
+    value = kind(value)
+    if kind is float and not math.isfinite(value):
+        refuse("a finite number")
+    if value not in field.metadata.get("choices", [value]):
+        refuse("one of " + ", ".join(field.metadata["choices"]))
+    for bound, holds in BOUNDS.items():
+        if bound in field.metadata and not holds(value, field.metadata[bound]):
+            refuse(f"{bound.replace('_', ' ')} {field.metadata[bound]:,}")
+    return value
+
+
+def split_options(options: Mapping[str, Any], *classes: type[Settings]) -> tuple[Any, ...]:
+    """Deals keyword arguments out to one instance of each class."""
+    names = [{field.name for field in dataclasses.fields(cls)} for cls in classes]
+    known = sorted(set().union(*names))
+    if unknown := sorted(options.keys() - known):
+        raise SettingsError(f"Unknown option {unknown[0]!r}. The options are: {', '.join(known)}.")
+    return tuple(cls(**{name: options[name] for name in own & options.keys()}) for cls, own in zip(classes, names))
+
+
+def require_same(saved: Mapping[str, Any], current: Mapping[str, Any]) -> None:
+    """Refuses to resume a run whose corpus or settings differ from the checkpoint's."""
+    changes = [
+        f"{name.replace('_', '-')} was {saved.get(name)} and is now {value}"
+        for name, value in current.items()
+        if saved.get(name) != value
+    ]
+    if changes:
+        raise SettingsError(f"Cannot resume: {'; '.join(changes)}. Repeat the first command, with --resume added.")
+
+
+@dataclass(frozen=True)
+class RunSettings(Settings):
+    threads: int | None = setting(None, "CPU threads.", at_least=1, at_most=1024, shown="the cores available")
+    seed: int = setting(1, "Seed of every random choice.", at_least=0, below=2**32)
+    device: str = setting("cpu", "Where the arithmetic runs.", choices=("cpu", "cuda"))
