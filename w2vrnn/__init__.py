@@ -1,3 +1,58 @@
 """Word embeddings and language models for your own text. Names load on first use, so importing is instant."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from w2vrnn.cli.output import show_progress as show_progress
+    from w2vrnn.embeddings.evaluation import eval_embeddings as eval_embeddings
+    from w2vrnn.embeddings.loading import load_vectors as load_vectors
+    from w2vrnn.embeddings.training import train_embeddings as train_embeddings
+    from w2vrnn.embeddings.vectors import WordVectors as WordVectors
+    from w2vrnn.errors import SettingsError as SettingsError
+    from w2vrnn.errors import W2vrnnError as W2vrnnError
+    from w2vrnn.lm.evaluation import perplexity as perplexity
+    from w2vrnn.lm.loading import load_lm as load_lm
+    from w2vrnn.lm.sampling import sample as sample
+    from w2vrnn.lm.sampling import stream_sample as stream_sample
+    from w2vrnn.lm.training import train_lm as train_lm
+    from w2vrnn.models import export as export
+    from w2vrnn.models import info as info
+    from w2vrnn.plots import plot_training as plot_training
+    from w2vrnn.plots import plot_words as plot_words
+    from w2vrnn.text.datasets import download_dataset as download_dataset
+    from w2vrnn.text.prepare import build_vocab as build_vocab
+
 __version__ = "0.1.0"
+
+_MODULES = {
+    "show_progress": "cli.output",
+    "eval_embeddings": "embeddings.evaluation",
+    "load_vectors": "embeddings.loading",
+    "train_embeddings": "embeddings.training",
+    "WordVectors": "embeddings.vectors",
+    "SettingsError": "errors",
+    "W2vrnnError": "errors",
+    "perplexity": "lm.evaluation",
+    "load_lm": "lm.loading",
+    "sample": "lm.sampling",
+    "stream_sample": "lm.sampling",
+    "train_lm": "lm.training",
+    "export": "models",
+    "info": "models",
+    "plot_training": "plots",
+    "plot_words": "plots",
+    "download_dataset": "text.datasets",
+    "build_vocab": "text.prepare",
+}
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'w2vrnn' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"w2vrnn.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

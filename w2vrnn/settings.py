@@ -5,6 +5,7 @@ import math
 import numbers
 import operator
 import os
+import re
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from w2vrnn.errors import SettingsError
 
 BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
 ACCEPTED: dict[type, Any] = {int: numbers.Integral, float: numbers.Real, str: (str, os.PathLike), bool: bool}
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+DURATION_PART = r"(\d+(?:\.\d*)?)\s*([smhd]|$)"
 
 
 def setting(default: Any, help: str, **details: Any) -> Any:
@@ -70,15 +73,23 @@ def split_options(options: Mapping[str, Any], *classes: type[Settings]) -> tuple
     return tuple(cls(**{name: options[name] for name in own & options.keys()}) for cls, own in zip(classes, names))
 
 
-def require_same(saved: Mapping[str, Any], current: Mapping[str, Any]) -> None:
-    """Refuses to resume a run whose corpus or settings differ from the checkpoint's."""
-    changes = [
-        f"{name.replace('_', '-')} was {saved.get(name)} and is now {value}"
-        for name, value in current.items()
-        if saved.get(name) != value
-    ]
-    if changes:
-        raise SettingsError(f"Cannot resume: {'; '.join(changes)}. Repeat the first command, with --resume added.")
+Filled = typing.TypeVar("Filled", bound=Settings)
+
+
+def fill(settings: Filled, values: dict[str, Any]) -> Filled:
+    """The settings, with `values` in place of each None."""
+    names = [field.name for field in dataclasses.fields(settings)]
+    return dataclasses.replace(
+        settings, **{n: values[n] for n in names if n in values and getattr(settings, n) is None}
+    )
+
+
+def seconds(duration: str) -> float:
+    """The length of "90", "90s", "5m" or "1h30m"."""
+    total = sum(float(number) * SECONDS[unit or "s"] for number, unit in re.findall(DURATION_PART, duration))
+    if not total or not re.fullmatch(f"(?:{DURATION_PART})+", duration):
+        raise SettingsError(f"{duration!r} is not a duration. Write, for example, 90s, 5m or 1h30m.")
+    return total
 
 
 @dataclass(frozen=True)
@@ -86,3 +97,13 @@ class RunSettings(Settings):
     threads: int | None = setting(None, "CPU threads.", at_least=1, at_most=1024, shown="the cores available")
     seed: int = setting(1, "Seed of every random choice.", at_least=0, below=2**32)
     device: str = setting("cpu", "Where the arithmetic runs.", choices=("cpu", "cuda"))
+
+
+@dataclass(frozen=True)
+class CheckpointSettings(Settings):
+    checkpoint_every: str = setting("5m", "Time between checkpoints.", metavar="TIME")
+    resume: bool = setting(False, "Continue from the checkpoint beside the output file.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        seconds(self.checkpoint_every)

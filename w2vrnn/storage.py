@@ -119,11 +119,6 @@ def save_tensors(path: FilePath, header: dict[str, str], tensors: Mapping[str, n
             raise OSError(str(error)) from error
 
 
-def checkpoint_path(output: FilePath) -> Path:
-    """Where the run that will write `output` keeps its checkpoint."""
-    return Path(f"{os.fspath(output)}.checkpoint")
-
-
 def check_writable(path: FilePath) -> None:
     """Fails now, before any long work, if `path` could not be written later."""
     with _draft_beside(Path(path)):

@@ -2,6 +2,7 @@
 
 import importlib
 import io
+import os
 import pkgutil
 import signal
 import sys
@@ -45,6 +46,8 @@ def main() -> None:
 
 for _module in pkgutil.iter_modules(cli.__path__, f"{cli.__name__}."):
     for _command in getattr(importlib.import_module(_module.name), "COMMANDS", ()):
+        # Help opens with an example; the list of commands shows the sentence after it.
+        _command.short_help = _command.help.split("\n\n")[1].split(". ")[0].strip(" .\n") + "."
         main.add_command(_command)
 
 
@@ -57,4 +60,4 @@ def run() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     signal.signal(signal.SIGTERM, _terminate)
-    main(prog_name="w2vrnn", windows_expand_args=False)
+    main(prog_name="w2vrnn", windows_expand_args=False, color=False if os.environ.get("NO_COLOR") else None)

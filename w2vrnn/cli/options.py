@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -43,6 +44,20 @@ def _option(field: dataclasses.Field[Any]) -> Decorator:
         show_default="shown" not in details,
         metavar=details.get("metavar"),
         **form,
+    )
+
+
+def as_paths(context: click.Context, parameter: click.Parameter, names: tuple[str, ...]) -> list[Path] | None:
+    return [Path(name) for name in names] or None
+
+
+corpus_argument = click.argument("corpus", nargs=-1, type=click.Path(allow_dash=True), callback=as_paths)
+
+
+def text_argument(required: bool) -> Decorator:
+    metavar = "FILE..." if required else "[FILE]..."
+    return click.argument(
+        "text", nargs=-1, required=required, metavar=metavar, type=click.Path(allow_dash=True), callback=as_paths
     )
 
 

@@ -5,7 +5,8 @@ import logging
 import math
 import sys
 import time
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -24,6 +25,13 @@ def json_line(value: Any) -> str:
 
 def print_json(value: Any) -> None:
     click.echo(json_line(value))
+
+
+def padded(words: Sequence[str]) -> list[str]:
+    """The words as a column of one width on a terminal, where Hangul takes two cells."""
+    widths = [sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in word) for word in words]
+    widest = max(widths, default=0)
+    return [word + " " * (widest - width) for word, width in zip(words, widths)]
 
 
 def _finite(value: Any) -> Any:

@@ -19,7 +19,7 @@ from w2vrnn.progress import log
 # No fastmath: it would remove the checks for NaN. Without Numba's runtime a kernel cannot allocate, and in return
 # its slices cost no atomic reference counts.
 OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-KERNEL_SOURCE = re.compile(rb"^(from|import) (numba|w2vrnn\.compute(\.| import .*)(jit|simd|cell))", re.MULTILINE)
+KERNEL_SOURCE = re.compile(rb"^(from|import) (numba|w2vrnn\.compute(\.| import .*)(jit|simd|formulas))", re.MULTILINE)
 
 
 @cache
@@ -27,7 +27,7 @@ def cache_folder() -> Path:
     """Named by all kernel sources, since Numba notices neither edits to a callee's file nor changed options."""
     digest = hashlib.sha256(repr((sys.version, numba.__version__, numba.config.BOUNDSCHECK)).encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        if KERNEL_SOURCE.search(source := path.read_bytes()):
+        if KERNEL_SOURCE.search(source := path.read_bytes()) or path.name == "formulas.py":
             digest.update(source)
     root = os.environ.get("W2VRNN_CACHE") or platformdirs.user_cache_dir("w2vrnn", appauthor=False)
     return Path(root, "kernels", digest.hexdigest()[:16])

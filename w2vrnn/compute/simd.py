@@ -12,8 +12,9 @@ import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, lower_cast, models, overload, register_model, type_callable
 
+from w2vrnn.compute import formulas
 from w2vrnn.compute.host import LANES
 from w2vrnn.compute.jit import inline
 
@@ -112,7 +113,7 @@ def _emit_polynomial(builder: Builder, x: Value, coefficients: Sequence[float]) 
 
 def _emit_exp(builder: Builder, x: Value) -> Value:
     """2**n times a polynomial in the remainder, to 3e-7. The clamp keeps later products clear of slow denormals."""
-    x = _emit_minimum(builder, floats(80), _emit_maximum(builder, floats(-50), x))
+    x = _emit_minimum(builder, floats(40), _emit_maximum(builder, floats(-40), x))
     rounder = floats(1.5 * 2**23 + 127)  # adding it leaves n + 127, a float's exponent field, in the low bits
     shifted = emit_fma(builder, x, floats(1.4426950408889634), rounder)
     rest = emit_fma(builder, builder.fsub(shifted, rounder), floats(-0.6931471805599453), x)
@@ -185,6 +186,29 @@ def tanh(x: Vector) -> Vector:
     return 1 - 2 / (1 + exp(x + x))
 
 
+@intrinsic
+def split_float(typing: Any, x: Any) -> Any:
+    """Positive x as (m, n), where x = m * 2**n and 1 <= m < 2."""
+    result = types.UniTuple(vector, 2)
+
+    def emit(context: Any, builder: Builder, signature: Any, values: Any) -> Value:
+        bits = builder.bitcast(values[0], INTS)
+        mantissa = builder.bitcast(builder.or_(builder.and_(bits, integers(0x7FFFFF)), integers(127 << 23)), FLOATS)
+        exponent = builder.sitofp(builder.sub(builder.lshr(bits, integers(23)), integers(127)), FLOATS)
+        return context.make_tuple(builder, result, [mantissa, exponent])
+
+    return result(vector), emit
+
+
+def _lend_to_formulas(plain: Callable[..., Any], compiled: Any) -> None:
+    overload(plain, jit_options={"forceinline": True})(lambda x: (lambda x: compiled(x)) if x == vector else None)
+
+
+_lend_to_formulas(formulas.sigmoid, sigmoid)
+_lend_to_formulas(formulas.tanh, tanh)
+_lend_to_formulas(formulas.sqrt, sqrt)
+
+
 # Memory.
 
 
@@ -250,11 +274,45 @@ def store_some(typing: Any, array: Any, at: Any, count: Any, value: Any) -> Any:
 
 
 @intrinsic
+def store_lane_sums(typing: Any, array: Any, at: Any, vectors: Any) -> Any:
+    """Stores the sum of each vector's lanes, and zeros up to a multiple of four. Cheaper than `lane_sum` on each."""
+
+    def emit(context: Any, builder: Builder, signature: Any, values: Any) -> None:
+        def add_neighbours(a: Value, b: Value) -> Value:
+            evens = [quad + lane for quad in range(0, LANES, 4) for lane in (0, 2, LANES, LANES + 2)]
+            return builder.fadd(*(emit_shuffle(builder, a, b, [lane + odd for lane in evens]) for odd in (0, 1)))
+
+        terms = [*cgutils.unpack_tuple(builder, values[2]), *[floats(0)] * (-len(vectors) % 4)]
+        for first in range(0, len(terms), 4):
+            a, b, c, d = terms[first : first + 4]
+            sums = add_neighbours(add_neighbours(a, b), add_neighbours(c, d))
+            while (half := sums.type.count // 2) >= 4:
+                sums = builder.fadd(*(emit_shuffle(builder, sums, sums, range(n, n + half)) for n in (0, half)))
+            place = builder.add(values[1], values[1].type(first))
+            address = emit_address(context, builder, array, values[0], place, place.type(4))
+            builder.store(sums, builder.bitcast(address, sums.type.as_pointer()), align=4)
+
+    return types.void(array, types.intp, vectors), emit
+
+
+@intrinsic
+def load_splat(typing: Any, array: Any, at: Any) -> Any:
+    """One element in every lane. Unlike indexing, it spends nothing on negative indices."""
+
+    def emit(context: Any, builder: Builder, signature: Any, values: Any) -> Value:
+        return emit_splat(
+            builder, builder.load(emit_address(context, builder, array, values[0], values[1], values[1].type(1)))
+        )
+
+    return vector(array, types.intp), emit
+
+
+@intrinsic
 def prefetch(typing: Any, array: Any, at: Any) -> Any:
-    """Asks for the cache line of an element. An address outside the array is harmless."""
+    """Asks for the cache line of an element that will be written. An address outside the array is harmless."""
 
     def emit(context: Any, builder: Builder, signature: Any, values: Any) -> None:
         address = builder.bitcast(emit_address(context, builder, array, *values), ir.IntType(8).as_pointer())
-        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, I32(0), I32(3), I32(1)])
+        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, I32(1), I32(3), I32(1)])
 
     return types.void(array, types.intp), emit

@@ -48,14 +48,21 @@ class _Pool(threading.local):
 _pool = _Pool()
 
 
-def run_parts(work: Callable[[int], Result], parts: int) -> list[Result]:
-    """Calls work(0) ... work(parts - 1) at the same time, the first on the calling thread, and waits for all."""
-    futures: list[Future[Result]] = [Future() for _ in range(parts - 1)]
-    for part, (jobs, future) in enumerate(zip(_pool.workers(parts - 1), futures), 1):
-        jobs.put((work, part, future))
+def run_parts(work: Callable[[int], Result], parts: int, abort: Callable[[], None] = lambda: None) -> list[Result]:
+    """Calls work(0) ... work(parts - 1) at the same time, the first on the calling thread, and waits for all.
+
+    If the first part fails or is interrupted, `abort` must release any part that waits for it.
+    """
+    if parts == 1:
+        return [work(0)]
+    futures: list[Future[Result]] = []
     try:
-        first = work(0)
-    finally:
+        for part, jobs in enumerate(_pool.workers(parts - 1), 1):
+            jobs.put((work, part, future := Future[Result]()))
+            futures.append(future)
+        return [work(0), *(future.result() for future in futures)]
+    except BaseException:
+        abort()
         for future in futures:
             future.exception()
-    return [first, *(future.result() for future in futures)]
+        raise

@@ -1,0 +1,115 @@
+"""Commands on saved models of any kind: `info`, `export` and `plot`."""
+
+from typing import Any
+
+import click
+
+from w2vrnn.cli.options import model_option, output_options, report_options
+from w2vrnn.cli.output import print_json
+from w2vrnn.embeddings.settings import EXPORT_FORMATS
+
+
+def _wrote(paths: list[Any], as_json: bool) -> None:
+    names = list(map(str, paths))
+    print_json({"files": names}) if as_json else click.echo(f"Wrote {' and '.join(names)}")
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_plain(item)}" for name, item in value.items())
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+@click.command()
+@click.argument("file", required=False)
+@click.option("-m", "--model", metavar="FILE", help="The model to describe; the same as FILE.")
+@report_options
+def info(file: str | None, model: str | None, as_json: bool) -> None:
+    """\b
+    Example: w2vrnn info models/lm.safetensors
+
+    Describe a model, or this machine. With no model: the CPU features, threads and GPU in use.
+    """
+    from w2vrnn import models
+
+    facts = models.info(model or file)
+    if as_json:
+        print_json(facts)
+        return
+    for name, value in facts.items():
+        if isinstance(value, dict):
+            click.echo(
+                "\n  ".join(
+                    [f"{name}:", *(f"{key}: {_plain(item)}" for key, item in value.items() if item is not None)]
+                )
+            )
+        elif isinstance(value, list):
+            click.echo("\n  ".join([f"{name}:", *map(_plain, value)]))
+        else:
+            click.echo(f"{name}: {_plain(value)}")
+
+
+@click.command()
+@model_option("embeddings")
+@click.option(
+    "--format", type=click.Choice(EXPORT_FORMATS), default=EXPORT_FORMATS[0], show_default=True, help="The format."
+)
+@output_options(None)
+@report_options
+def export(as_json: bool, **options: Any) -> None:
+    """\b
+    Example: w2vrnn export --format word2vec-bin -o vectors.bin
+
+    Write word vectors in another tool's format. The projector's labels go to a second file, NAME.labels.tsv.
+    """
+    from w2vrnn import models
+
+    _wrote(models.export(**options), as_json)
+
+
+@click.group()
+def plot() -> None:
+    """\b
+    Example: w2vrnn plot words king queen man woman -o map.png
+
+    Draw a picture, as PNG, SVG or PDF. It needs matplotlib.
+    """
+
+
+@plot.command(short_help="Draw a two-dimensional map of words.")
+@click.argument("words", nargs=-1)
+@click.option(
+    "--top", type=click.IntRange(2), default=100, show_default=True, help="Frequent words to map, if none is given."
+)
+@model_option("embeddings")
+@output_options("words.png")
+@report_options
+def words(as_json: bool, **options: Any) -> None:
+    """\b
+    Example: w2vrnn plot words king queen man woman -o map.png
+
+    Draw a two-dimensional map of words.
+    """
+    from w2vrnn import plots
+
+    plots.plot_words(**options)
+    _wrote([options["output"]], as_json)
+
+
+@plot.command(short_help="Draw a model's losses by epoch.")
+@model_option("lm")
+@output_options("training.png")
+@report_options
+def training(as_json: bool, **options: Any) -> None:
+    """\b
+    Example: w2vrnn plot training -o losses.png
+
+    Draw a model's losses by epoch.
+    """
+    from w2vrnn import plots
+
+    plots.plot_training(**options)
+    _wrote([options["output"]], as_json)
+
+
+COMMANDS = [info, export, plot]

@@ -1,0 +1,163 @@
+"""The intrinsics under the matrix product: the register tile, bfloat16 pairs and a transpose.
+
+A *word* is 32 bits of an operand along the summed axis: one float32, or two neighbouring bfloat16 values.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from w2vrnn.compute import simd
+from w2vrnn.compute.host import HAS_BFLOAT16, INSTRUCTIONS, LANES, REGISTERS
+from w2vrnn.compute.simd import FLOATS, I32, INTS, Builder, Value, emit_address, integers, vector
+
+VECTORS = REGISTERS // 8
+ROWS = 5 if INSTRUCTIONS == "generic" else 6  # without fused multiply-add, one more register goes to the product
+PANEL = VECTORS * LANES
+BUSY_SUMS = 8  # independent sums that it takes to keep the multipliers busy
+
+
+class _BFloat(ir.Type):
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BFloat)
+
+    def __hash__(self) -> int:
+        return hash(_BFloat)
+
+
+def _halves(builder: Builder, words: Value) -> list[Value]:
+    bits = builder.bitcast(words, INTS)
+    return [
+        builder.bitcast(half, FLOATS)
+        for half in (builder.shl(bits, integers(16)), builder.and_(bits, integers(-65536)))
+    ]
+
+
+def _accumulate(builder: Builder, total: Value, x: Value, w: Value, narrow: bool) -> Value:
+    if narrow and HAS_BFLOAT16:
+        pairs = [builder.bitcast(value, ir.VectorType(_BFloat(), 2 * LANES)) for value in (x, w)]
+        return simd.emit_call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, [total, *pairs])
+    for a, b in zip(_halves(builder, x), _halves(builder, w)) if narrow else [(x, w)]:
+        total = simd.emit_fma(builder, a, b, total)
+    return total
+
+
+def _emit_tile(builder: Builder, rows: int, narrow: bool, pointers: list[Value], numbers: list[Value]) -> None:
+    left, right, out, add = pointers
+    row_stride, word_stride, words, ahead, out_stride, add_stride = numbers
+
+    def at(base: Value, index: Value | int, stride: Value | int, offset: int = 0) -> Value:
+        index, stride = (words.type(n) if isinstance(n, int) else n for n in (index, stride))
+        return builder.gep(base, [builder.add(builder.mul(index, stride), words.type(offset))])
+
+    def fetch(address: Value, level: int) -> None:
+        address = builder.bitcast(address, ir.IntType(8).as_pointer())
+        simd.emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, I32(0), I32(level), I32(1)])
+
+    def step(word: Value, sums: list[list[Value]]) -> None:
+        weights = [simd.emit_load(builder, at(right, word, PANEL, v * LANES)) for v in range(VECTORS)]
+        fetch(at(builder.gep(right, [ahead]), word, PANEL), 2)
+        for row, totals in enumerate(sums):
+            x = simd.emit_splat(builder, builder.load(at(at(left, row, row_stride), word, word_stride)))
+            for total, w in zip(totals, weights):
+                builder.store(_accumulate(builder, builder.load(total), x, w, narrow), total)
+
+    # A tile of few rows keeps several sets of sums, and takes turns.
+    turns = max(BUSY_SUMS // (rows * VECTORS), 1)
+    zero = simd.floats(0)
+    sets = [
+        [[cgutils.alloca_once_value(builder, zero) for _ in range(VECTORS)] for _ in range(rows)] for _ in range(turns)
+    ]
+    for row in range(rows):
+        for offset in range(0, PANEL, 16):
+            fetch(at(out, row, out_stride, offset), 3)
+    unrolled = max(turns, 2)
+    rounds = builder.udiv(words, words.type(unrolled))
+    with cgutils.for_range(builder, rounds) as loop:
+        for turn in range(unrolled):
+            step(builder.add(builder.mul(loop.index, words.type(unrolled)), words.type(turn)), sets[turn % turns])
+    with cgutils.for_range(builder, words, start=builder.mul(rounds, words.type(unrolled))) as loop:
+        step(loop.index, sets[0])
+    for row in range(rows):
+        for v in range(VECTORS):
+            total = simd.emit_load(builder, at(add, row, add_stride, v * LANES))
+            for sums in sets:
+                total = builder.fadd(total, builder.load(sums[row][v]))
+            simd.emit_store(builder, total, at(out, row, out_stride, v * LANES))
+
+
+@intrinsic
+def tile(typing: Any, rows: Any, narrow: Any, arrays: Any, offsets: Any, numbers: Any) -> Any:
+    """out = add + left @ right, for 1 to ROWS rows and one panel, held in registers for the whole sum.
+
+    `arrays` and `offsets` give (left, right, out, add). `numbers` is left's row and word strides, the number of words,
+    how far ahead in `right` to prefetch, and the row strides of out and add.
+    """
+
+    def emit(context: Any, builder: Builder, signature: Any, values: Any) -> None:
+        arrays_, offsets_, numbers_ = (cgutils.unpack_tuple(builder, value) for value in values[2:])
+        firsts = (offsets_[0].type(count) for count in (1, PANEL, PANEL, PANEL))
+        pointers = [emit_address(context, builder, *place) for place in zip(arrays, arrays_, offsets_, firsts)]
+        done = builder.append_basic_block()
+        choice = builder.switch(builder.select(values[1], builder.neg(values[0]), values[0]), done)
+        for count in range(1, ROWS + 1):
+            for sign in 1, -1:
+                choice.add_case(values[0].type(sign * count), block := builder.append_basic_block())
+                builder.position_at_end(block)
+                _emit_tile(builder, count, sign < 0, pointers, numbers_)
+                builder.branch(done)
+        builder.position_at_end(done)
+
+    return types.void(
+        types.intp, types.boolean, arrays, types.UniTuple(types.intp, 4), types.UniTuple(types.intp, 6)
+    ), emit
+
+
+def _emit_pairs(builder: Builder, even: Value, odd: Value) -> Value:
+    even, odd = (builder.add(builder.bitcast(value, INTS), integers(0x8000)) for value in (even, odd))
+    return builder.bitcast(builder.or_(builder.lshr(even, integers(16)), builder.and_(odd, integers(-65536))), FLOATS)
+
+
+@intrinsic
+def pair_across(typing: Any, even: Any, odd: Any) -> Any:
+    """Words of bfloat16 pairs (even[i], odd[i])."""
+    return vector(vector, vector), lambda context, builder, _, values: _emit_pairs(builder, *values)
+
+
+@intrinsic
+def pair_along(typing: Any, first: Any, second: Any) -> Any:
+    """Words of bfloat16 pairs from the neighbours in two consecutive vectors."""
+
+    def emit(context: Any, builder: Builder, signature: Any, values: Any) -> Value:
+        return _emit_pairs(
+            builder, *(simd.emit_shuffle(builder, values[0], values[1], range(odd, 2 * LANES, 2)) for odd in (0, 1))
+        )
+
+    return vector(vector, vector), emit
+
+
+@intrinsic
+def transpose_block(typing: Any, array: Any, at: Any) -> Any:
+    """Transposes LANES x LANES words whose rows are PANEL apart, by swapping ever smaller off-diagonal blocks."""
+
+    def emit(context: Any, builder: Builder, signature: Any, values: Any) -> None:
+        places = [builder.add(values[1], values[1].type(row * PANEL)) for row in range(LANES)]
+        addresses = [emit_address(context, builder, array, values[0], place, place.type(LANES)) for place in places]
+        block, size = [simd.emit_load(builder, address) for address in addresses], LANES // 2
+        while size:
+            upper = [lane + LANES - size if lane & size else lane for lane in range(LANES)]
+            lower = [lane + LANES if lane & size else lane + size for lane in range(LANES)]
+            for row in (row for row in range(LANES) if not row & size):
+                a, b = block[row], block[row + size]
+                block[row], block[row + size] = (simd.emit_shuffle(builder, a, b, lanes) for lanes in (upper, lower))
+            size //= 2
+        for value, address in zip(block, addresses):
+            simd.emit_store(builder, value, address)
+
+    return types.void(array, types.intp), emit

@@ -1,0 +1,191 @@
+"""Scores vectors on analogy and word-pair files, by gensim's rules."""
+
+import csv
+import math
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from w2vrnn.embeddings.loading import load_vectors
+from w2vrnn.embeddings.settings import TOP_WORDS
+from w2vrnn.embeddings.vectors import COSMUL_EPSILON, WordVectors, check_method, unit
+from w2vrnn.errors import SettingsError, W2vrnnError
+from w2vrnn.storage import FilePath
+from w2vrnn.text import files
+
+CANDIDATES_AT_ONCE, QUESTIONS_AT_ONCE = 32_768, 2000
+
+
+@dataclass(frozen=True)
+class AnalogyScore:
+    """`accuracy` is the share right of those answered; a question with an unknown word is skipped."""
+
+    accuracy: float | None
+    correct: int
+    answered: int
+    skipped: int
+    sections: dict[str, "AnalogyScore"] | None = None
+
+
+@dataclass(frozen=True)
+class PairScore:
+    spearman: float | None
+    answered: int
+    skipped: int
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    analogies: AnalogyScore | None
+    pairs: PairScore | None
+
+
+def _fold(word: str) -> str:
+    return unicodedata.normalize("NFC", word).upper()
+
+
+def _numbered_lines(path: FilePath, encoding: str) -> Iterator[tuple[int, str]]:
+    lines = enumerate(files.lines(files.read_text(path, encoding)), 1)
+    return ((number, line.strip()) for number, line in lines if line.strip(" \t,;"))
+
+
+def read_analogies(path: FilePath, encoding: str) -> dict[str, list[list[str]]]:
+    sections: dict[str, list[list[str]]] = {}
+    name = "all"
+    for number, line in _numbered_lines(path, encoding):
+        if line[0] in ":#":
+            name = line[1:].strip(" \t,")
+        elif len(words := line.split() if len(line.split()) == 4 else line.replace(",", " ").split()) == 4:
+            sections.setdefault(name, []).append([_fold(word) for word in words])
+        else:
+            raise W2vrnnError(f"{path}, line {number}: expected four words or a `: section`, but found {line[:60]!r}.")
+    if not sections:
+        raise W2vrnnError(f"{path} holds no questions.")
+    return sections
+
+
+def read_pairs(path: FilePath, encoding: str) -> list[tuple[str, str, float]]:
+    """Lines above the first pair, such as a header, are passed over."""
+    pairs: list[tuple[str, str, float]] = []
+    for number, line in _numbered_lines(path, encoding):
+        if line.lstrip('"').startswith("#"):
+            continue
+        delimiter = next((each for each in "\t;," if line.count(each) >= 2), " ")
+        cells = [
+            cell.strip()
+            for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+            if cell.strip()
+        ]
+        try:
+            first, second, text = cells
+            if not math.isfinite(score := float(text.replace(",", "."))):
+                raise ValueError(text)
+            pairs.append((first, second, score))
+        except ValueError as error:
+            if pairs or number > 10:
+                raise W2vrnnError(
+                    f"{path}, line {number}: expected two words and a score, but found {line[:60]!r}."
+                ) from error
+    if not pairs:
+        raise W2vrnnError(f"{path} holds no lines of two words and a score.")
+    return pairs
+
+
+def _first_rows(vectors: WordVectors, top_words: int) -> tuple[dict[str, int], np.ndarray]:
+    """The most frequent row of each case-folded word, and that row for every row."""
+    rows: dict[str, int] = {}
+    return rows, np.array([rows.setdefault(_fold(word), row) for row, word in enumerate(vectors.words[:top_words])])
+
+
+def _answers(units: np.ndarray, first_rows: np.ndarray, questions: np.ndarray, method: str) -> np.ndarray:
+    """For each a, b, c: the word nearest to b - a + c. Questions share words, so each word's cosines are found once."""
+    words, places = np.unique(questions, return_inverse=True)
+    best, answers = np.full(len(questions), -np.inf), np.full(len(questions), -1)
+    for start in range(0, len(units), CANDIDATES_AT_ONCE):
+        cosines, candidates = (
+            units[words] @ units[start : start + CANDIDATES_AT_ONCE].T,
+            first_rows[start : start + CANDIDATES_AT_ONCE],
+        )
+        if method == "3cosmul":
+            cosines = np.log((1 + np.maximum(cosines, -1)) / 2 + COSMUL_EPSILON)
+        own = [np.flatnonzero(candidates == word) for word in words]
+        pair, difference, scores = None, cosines[0].copy(), cosines[0].copy()
+        for n, (a, b, c) in enumerate(places.reshape(-1, 3).tolist()):
+            if pair != (a, b):
+                pair, difference = (a, b), cosines[b] - cosines[a]
+                difference[own[a]] = difference[own[b]] = -np.inf
+            np.add(difference, cosines[c], out=scores)[own[c]] = -np.inf
+            if scores[winner := scores.argmax()] > best[n]:
+                best[n], answers[n] = scores[winner], candidates[winner]
+    return answers
+
+
+def _score(correct: int, answered: int, asked: int, sections: dict[str, AnalogyScore] | None = None) -> AnalogyScore:
+    return AnalogyScore(correct / answered if answered else None, correct, answered, asked - answered, sections)
+
+
+def score_analogies(
+    vectors: WordVectors, sections: dict[str, list[list[str]]], top_words: int, method: str
+) -> AnalogyScore:
+    (rows, first_rows), units, scores = _first_rows(vectors, top_words), unit(vectors.vectors[:top_words]), {}
+    for name, questions in sections.items():
+        known = np.array([[rows[word] for word in words] for words in questions if all(word in rows for word in words)])
+        parts = (known[start : start + QUESTIONS_AT_ONCE] for start in range(0, len(known), QUESTIONS_AT_ONCE))
+        correct = sum(int((_answers(units, first_rows, part[:, :3], method) == part[:, 3]).sum()) for part in parts)
+        scores[name] = _score(correct, len(known), len(questions))
+    correct, answered = (sum(getattr(score, field) for score in scores.values()) for field in ("correct", "answered"))
+    return _score(correct, answered, sum(map(len, sections.values())), scores)
+
+
+def _ranks(values: list[float]) -> np.ndarray:
+    """Equal values share their mean rank."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (counts.cumsum() - (counts - 1) / 2)[places]
+
+
+def score_pairs(vectors: WordVectors, pairs: list[tuple[str, str, float]]) -> PairScore:
+    rows, _ = _first_rows(vectors, len(vectors.words))
+    expected, found = [], []
+    for *words, score in pairs:
+        both = [
+            vectors.vectors[rows[_fold(word)]] if _fold(word) in rows else vectors.get(word) for word in map(str, words)
+        ]
+        if all(vector is not None for vector in both):
+            first, second = unit(np.array(both))
+            expected.append(score)
+            found.append(float(first @ second))
+    varied = len(set(expected)) > 1 and len(set(found)) > 1
+    spearman = float(np.corrcoef(_ranks(expected), _ranks(found))[0, 1]) if varied else None
+    return PairScore(spearman, len(found), len(pairs) - len(found))
+
+
+def eval_embeddings(
+    model: WordVectors | FilePath,
+    analogies: FilePath | None = None,
+    pairs: FilePath | None = None,
+    *,
+    dataset: str | None = None,
+    top_words: int = TOP_WORDS,
+    method: str = "3cosadd",
+    encoding: str = "utf-8",
+) -> Evaluation:
+    """Scores the given files, or those of `dataset`, by default `eval`. Analogies use only the `top_words`."""
+    from w2vrnn.text import datasets
+    from w2vrnn.text.settings import ReadSettings
+
+    check_method(method)
+    encoding = ReadSettings(encoding).encoding
+    if top_words < 1:
+        raise SettingsError("--top-words must be at least 1.")
+    vectors = model if isinstance(model, WordVectors) else load_vectors(model)
+    if dataset or not (analogies or pairs):
+        entry = datasets.find(dataset or "eval")
+        if "analogies" not in entry.files:
+            raise SettingsError(f"The data set {entry.name} has no questions. Take eval or eval-ko.")
+        analogies, pairs = analogies or entry.fetch("analogies"), pairs or entry.fetch("pairs")
+    return Evaluation(
+        score_analogies(vectors, read_analogies(analogies, encoding), top_words, method) if analogies else None,
+        score_pairs(vectors, read_pairs(pairs, encoding)) if pairs else None,
+    )

@@ -1,0 +1,102 @@
+"""The look-up tables behind word2vec: subsampling, noise words and the Huffman tree."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from w2vrnn.compute.jit import kernel
+from w2vrnn.text.vocabulary import EOS, FIRST_WORD, UNK
+
+NEGATIVE_SAMPLING, HIERARCHICAL, SOFTMAX = range(3)
+LOSSES = {"ns": NEGATIVE_SAMPLING, "hs": HIERARCHICAL, "softmax": SOFTMAX}
+
+
+class Model(NamedTuple):
+    """What all threads share."""
+
+    inputs: np.ndarray
+    """A row for each word, then one for each character n-gram."""
+    outputs: np.ndarray
+    member_starts: np.ndarray
+    members: np.ndarray
+    """Word w's vector is the mean of the rows that start at members[member_starts[w]:member_starts[w + 1]]."""
+    keep: np.ndarray
+    """Each word's chance of surviving subsampling, out of 2**32."""
+    alias: np.ndarray
+    path_starts: np.ndarray
+    paths: np.ndarray
+    width: int
+    window: int
+    negatives: int
+    cbow: bool
+    loss: int
+    hot: int
+    """Every thread has its own copy of this many of the most used output rows, so that they do not fight over them."""
+    merge_every: int
+    """A power of two: the uses after which a copy is merged."""
+
+
+def keep_chances(counts: np.ndarray, threshold: float) -> np.ndarray:
+    """min(1, sqrt(t/f) + t/f) for a word of frequency f. Line ends all stay, and unknown words all go."""
+    ratio = threshold * counts[FIRST_WORD:].sum() / np.maximum(counts, 1)
+    chances = np.minimum(np.sqrt(ratio) + ratio, 1) if threshold else np.ones(len(counts))
+    chances[[EOS, UNK]] = 1, 0
+    return chances
+
+
+def noise_chances(counts: np.ndarray, power: float) -> np.ndarray:
+    weights = np.where(counts > 0, np.maximum(counts, 1) ** float(power), 0)
+    weights[:FIRST_WORD] = 0
+    return weights / weights.sum()
+
+
+def alias_table(chances: np.ndarray) -> np.ndarray:
+    """Walker's method: slot s gives s if a coin, out of 2**24, is below table[2s], and otherwise table[2s + 1]."""
+    shares, aliases = chances * len(chances), np.full(len(chances), chances.argmax(), np.int32)
+    _pair_poor_with_rich(shares, np.flatnonzero(shares < 1), np.flatnonzero(shares >= 1), aliases)
+    return np.stack([(np.clip(shares, 0, 1) * 2**24).astype(np.int32), aliases], axis=1).ravel()
+
+
+@kernel
+def _pair_poor_with_rich(shares: np.ndarray, poor: np.ndarray, rich: np.ndarray, aliases: np.ndarray) -> None:
+    giver = 0
+    for slot in poor:
+        while giver < len(rich):
+            aliases[slot] = rich[giver]
+            shares[rich[giver]] -= 1 - shares[slot]
+            if shares[rich[giver]] >= 1:
+                break
+            slot, giver = rich[giver], giver + 1  # the giver is now poor itself
+
+
+def huffman_paths(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each word's way down from the root, as 2 * node + branch, and where each way starts.
+
+    `counts` fall with the id. Node 0 is the root, and nodes are used less as their numbers rise.
+    """
+    leaves = len(counts) - FIRST_WORD
+    weights, links = (
+        np.concatenate([counts[FIRST_WORD:][::-1], np.zeros(leaves - 1, np.int64)]),
+        np.zeros(2 * leaves - 1, np.int64),
+    )
+    _join_lightest(weights, links, leaves)
+    root, steps, node = 2 * leaves - 2, [], np.arange(leaves)[::-1]
+    while (climbing := node != root).any():
+        steps.append(np.where(climbing, 2 * (root - links[node] // 2) + links[node] % 2, -1).astype(np.int32))
+        node = np.where(climbing, links[node] // 2, root)
+    table = np.stack(steps[::-1], axis=1)
+    return np.concatenate([np.zeros(FIRST_WORD + 1, np.int64), (table >= 0).sum(axis=1).cumsum()]), table[table >= 0]
+
+
+@kernel
+def _join_lightest(weights: np.ndarray, links: np.ndarray, leaves: int) -> None:
+    """Leaves and new nodes both come in rising order, so the lightest is at the front of one or the other."""
+    leaf, inner = 0, leaves
+    for parent in range(leaves, 2 * leaves - 1):
+        for branch in range(2):
+            if leaf < leaves and (inner == parent or weights[leaf] <= weights[inner]):
+                child, leaf = leaf, leaf + 1
+            else:
+                child, inner = inner, inner + 1
+            weights[parent] += weights[child]
+            links[child] = 2 * parent + branch

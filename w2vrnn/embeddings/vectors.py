@@ -1,0 +1,169 @@
+"""Word vectors and the queries on them. Nothing here needs Numba, so that a query starts quickly."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from w2vrnn import storage
+from w2vrnn.embeddings.settings import ANALOGY_METHODS, TOP
+from w2vrnn.embeddings.subwords import Subwords
+from w2vrnn.errors import SettingsError, W2vrnnError
+from w2vrnn.storage import FilePath
+from w2vrnn.text.codec import store_tokenizer
+from w2vrnn.text.tokenizers import Tokenizer, WordTokenizer
+from w2vrnn.text.vocabulary import EOS_WORD, pack_words
+
+KIND = "embeddings"
+SCANS_BEFORE_INDEXING = 8  # a few scans of a million words take less time than building their index
+SPELLING_CANDIDATES = 100_000
+COSMUL_EPSILON = 1e-6
+
+
+class Neighbour(NamedTuple):
+    word: str
+    similarity: float
+
+
+def row_norms(matrix: np.ndarray) -> np.ndarray:
+    """Lengths, with 1 for a zero vector, whose cosines are then 0."""
+    norms = np.sqrt(np.einsum("nd,nd->n", matrix, matrix))
+    return np.where(norms > 0, norms, 1).astype(np.float32)
+
+
+def unit(matrix: np.ndarray) -> np.ndarray:
+    return matrix / row_norms(matrix)[:, None]
+
+
+def check_method(method: str) -> None:
+    if method not in ANALOGY_METHODS:
+        raise SettingsError(f"The method must be one of {', '.join(ANALOGY_METHODS)}, not {method!r}.")
+
+
+@dataclass(eq=False, repr=False)
+class WordVectors:
+    """Row i of `vectors` belongs to `words[i]`; the most frequent words come first."""
+
+    words: list[str]
+    vectors: np.ndarray
+    tokenizer: Tokenizer = field(default_factory=WordTokenizer)
+    subwords: Subwords | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    """The settings and history of their training."""
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+    """Where known: `counts`, `norms`, the `mean` that was subtracted, and the `outputs` for further training."""
+    _scans: int = 0
+
+    def __repr__(self) -> str:
+        return f"<WordVectors: {len(self.words):,} words x {self.dim}>"
+
+    @property
+    def dim(self) -> int:
+        return int(self.vectors.shape[1])
+
+    @cached_property
+    def norms(self) -> np.ndarray:
+        return self.extras["norms"] if "norms" in self.extras else row_norms(self.vectors)
+
+    @cached_property
+    def index(self) -> dict[str, int]:
+        return dict(zip(self.words, range(len(self.words))))
+
+    def row(self, word: str) -> int | None:
+        """Tries the exact key, then its normalised forms."""
+        for key in word, self.tokenizer.normalize(word), unicodedata.normalize("NFD", word):
+            self._scans += 1
+            if self._scans > SCANS_BEFORE_INDEXING:
+                if key in self.index:
+                    return self.index[key]
+            elif key in self.words:
+                return self.words.index(key)
+        return None
+
+    def get(self, word: str) -> np.ndarray | None:
+        """The word's vector; for an unseen word, one built from its subwords if the model has them."""
+        if (row := self.row(word)) is not None:
+            return self.vectors[row]
+        composed = self.subwords.compose(self.tokenizer.normalize(word)) if self.subwords else None
+        return None if composed is None else composed - self.extras.get("mean", 0)
+
+    def __contains__(self, word: str) -> bool:
+        return self.get(word) is not None
+
+    def __getitem__(self, word: str) -> np.ndarray:
+        if (vector := self.get(word)) is not None:
+            return vector
+        spellings = {
+            unicodedata.normalize("NFD", known).lower(): known for known in self.words[:SPELLING_CANDIDATES][::-1]
+        }
+        close = difflib.get_close_matches(unicodedata.normalize("NFD", word).lower(), spellings, 5)
+        hint = (
+            f"Nearest spellings: {', '.join(spellings[key] for key in close)}."
+            if close
+            else "Nor is any word spelled like it."
+        )
+        raise W2vrnnError(f"{word!r} is not in the vocabulary of {len(self.words):,} words. {hint}")
+
+    def _units(self, words: Iterable[str]) -> np.ndarray:
+        return unit(np.array([self[word] for word in words], np.float32))
+
+    def similar(
+        self, positive: str | Sequence[str], negative: str | Sequence[str] = (), top: int = TOP, method: str = "3cosadd"
+    ) -> list[Neighbour]:
+        """The words nearest to `positive` and furthest from `negative`, those themselves left out."""
+        check_method(method)
+        positive, negative = ([words] if isinstance(words, str) else list(words) for words in (positive, negative))
+        if not (positive or negative) or top < 1:
+            raise SettingsError("Give at least one word, and ask for at least one.")
+        units, count = self._units(positive + negative), len(positive)
+        if method == "3cosadd":
+            query = units[:count].sum(axis=0) - units[count:].sum(axis=0)
+            scores = self.vectors @ unit(query[None])[0] / self.norms
+        else:  # Levy and Goldberg (2014)
+            shifted = (1 + units @ self.vectors.T / self.norms) / 2
+            scores = shifted[:count].prod(axis=0) / (shifted[count:].prod(axis=0) + COSMUL_EPSILON)
+        asked = {row for word in positive + negative if (row := self.row(word)) is not None}
+        best = np.argpartition(-scores, min(top + len(asked), len(scores)) - 1)[: top + len(asked)]
+        ranked = sorted(set(best.tolist()) - asked, key=lambda row: (-scores[row], row))
+        return [Neighbour(self.words[row], float(scores[row])) for row in ranked[:top]]
+
+    def analogy(self, a: str, b: str, c: str, top: int = TOP, method: str = "3cosadd") -> list[Neighbour]:
+        """The words nearest to a - b + c, as in king - man + woman."""
+        return self.similar([a, c], [b], top, method)
+
+    def similarity(self, a: str, b: str) -> float:
+        first, second = self._units([a, b])
+        return float(first @ second)
+
+    def odd_one_out(self, words: Sequence[str]) -> str:
+        """The word furthest from the mean of all."""
+        if isinstance(words, str) or len(words) < 3:
+            raise SettingsError("Give at least three words.")
+        units = self._units(words)
+        return words[int((units @ units.mean(axis=0)).argmin())]
+
+    def embed(self, text: str) -> np.ndarray:
+        """The mean of the unit vectors of the text's words and phrases; zeros if it has none that is known."""
+        tokens = [token for token in self.tokenizer.tokens(text) if token != EOS_WORD]
+        if self.details.get("settings", {}).get("phrases"):
+            joined: list[str] = []
+            for token in tokens:
+                if joined and f"{joined[-1]}_{token}" in self.index:
+                    token = f"{joined.pop()}_{token}"
+                joined.append(token)
+            tokens = joined
+        found = [vector for token in tokens if (vector := self.get(token)) is not None]
+        return unit(np.array(found)).mean(axis=0) if found else np.zeros(self.dim, np.float32)
+
+    def save(self, path: FilePath, overwrite: bool = False) -> None:
+        metadata, tensors = store_tokenizer(self.tokenizer)
+        metadata |= self.details | {"vocabulary": len(self.words)}
+        tensors |= self.extras | {"words": pack_words(self.words), "vectors": self.vectors, "norms": self.norms}
+        if self.subwords:
+            metadata["ngram_lengths"] = self.subwords.lengths[0], self.subwords.lengths[-1]
+            tensors |= {"ngram_hashes": self.subwords.hashes, "ngram_vectors": self.subwords.vectors}
+        storage.save(path, KIND, metadata, tensors, overwrite)

@@ -1,0 +1,204 @@
+"""Skip-gram and CBOW training: the weights, and the schedule of chunks over threads and epochs."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from w2vrnn import progress
+from w2vrnn.checkpoints import Checkpoints
+from w2vrnn.compute.host import LANES
+from w2vrnn.compute.memory import aligned_zeros, require_memory, round_up
+from w2vrnn.compute.threads import available_cores, run_parts
+from w2vrnn.embeddings import kernels, subwords, tables
+from w2vrnn.embeddings.settings import EmbeddingSettings
+from w2vrnn.errors import W2vrnnError
+from w2vrnn.settings import CheckpointSettings, RunSettings
+from w2vrnn.storage import ModelFile
+from w2vrnn.text.corpus import Corpus
+from w2vrnn.text.vocabulary import FIRST_WORD
+
+CHUNK, CHUNK_WORK = 4096, 2e9  # tokens, and at most multiplications, in one call: short enough for Ctrl-C
+TOKENS_PER_THREAD = 20_000
+HOT_ROWS, MERGE_EVERY, HOT_FROM_THREADS = 512, 16, 3
+MOST_SOFTMAX_WORDS = 10_000
+HOPELESS_NORM = 1e4
+
+
+class Word2Vec:
+    """Chunks are visited in a new random order each epoch, which is worth two points of analogy accuracy."""
+
+    def __init__(self, corpus: Corpus, settings: EmbeddingSettings, run: RunSettings) -> None:
+        self.corpus, self.settings, self.run = corpus, settings, run
+        self.words = words = len(corpus.counts)
+        if np.count_nonzero(corpus.counts[FIRST_WORD:]) < 2:
+            raise W2vrnnError(
+                f"Word vectors need at least two different words, and the vocabulary has one or none "
+                f"(the highest count is {corpus.counts[FIRST_WORD:].max(initial=0)}). Lower --min-count, or add text."
+            )
+        if settings.loss == "softmax" and words > MOST_SOFTMAX_WORDS + FIRST_WORD:
+            raise W2vrnnError(
+                f"--loss softmax takes at most {MOST_SOFTMAX_WORDS:,} words. Set --max-vocab, or use --loss ns."
+            )
+        self.threads = min(run.threads or available_cores(), max(len(corpus.ids) // TOKENS_PER_THREAD, 1))
+        self.model = self._build()
+        self.inputs, self.outputs = (flat.reshape(-1, self.model.width)[:, : settings.dim] for flat in self.model[:2])
+        rng = np.random.default_rng(run.seed)
+        for start in range(0, len(self.inputs), 8192):
+            block = self.inputs[start : start + 8192]
+            block[:] = (2 * rng.random(block.shape, np.float32) - 1) / settings.dim
+
+        longest_path = int(np.diff(self.model.path_starts).max(initial=0))
+        self.most_rows = {"ns": 1 + settings.negatives, "hs": longest_path, "softmax": words}[settings.loss]
+        self.chunk = int(min(max(CHUNK_WORK / (3 * self.most_rows * (settings.window + 1) * settings.dim), 64), CHUNK))
+        self.chunks = -(-len(corpus.ids) // self.chunk)
+        self.done, self.loss, self.predictions = 0, 0.0, 0  # chunks in all, and sums over the current epoch
+        self.history: list[dict[str, float]] = []
+
+    def _build(self) -> tables.Model:
+        settings, counts, words = self.settings, self.corpus.counts, self.words
+        width, owners, members = round_up(settings.dim, LANES), np.arange(words), np.arange(words)
+        self.hashes = np.zeros(0, np.uint32)
+        if lengths := settings.ngram_lengths():
+            self.hashes, users, rows = subwords.index_ngrams(self.corpus.codec.vocabulary.words[FIRST_WORD:], lengths)
+            owners = np.concatenate([owners, users + FIRST_WORD])
+            members = np.concatenate([members, rows + words])[np.argsort(owners, kind="stable")]
+        require_memory(4 * width * (4 * words + 2 * len(self.hashes)), "This model", "Lower --dim, or set --max-vocab.")
+        hot = min(HOT_ROWS, words) if self.threads >= HOT_FROM_THREADS else 0
+        path_starts, paths = (
+            tables.huffman_paths(counts) if settings.loss == "hs" else (np.zeros(1, np.int64), np.zeros(0, np.int32))
+        )
+        return tables.Model(
+            inputs=aligned_zeros((words + len(self.hashes)) * width),
+            outputs=aligned_zeros((words + self.threads * (3 + 2 * hot)) * width),
+            member_starts=np.concatenate([[0], np.bincount(owners).cumsum()]),
+            members=members * width,
+            keep=(tables.keep_chances(counts, settings.subsample) * 2**32).astype(np.int64),
+            alias=tables.alias_table(tables.noise_chances(counts, settings.noise_power)),
+            path_starts=path_starts,
+            paths=paths,
+            width=width,
+            window=settings.window,
+            negatives=settings.negatives if settings.loss == "ns" else 0,
+            cbow=settings.arch == "cbow",
+            loss=tables.LOSSES[settings.loss],
+            hot=hot,
+            merge_every=MERGE_EVERY,
+        )
+
+    def _workspace(self, part: int) -> kernels.Workspace:
+        model, groups = self.model, -(-self.most_rows // kernels.GROUP)
+        slots = 1 << (2 * model.window).bit_length()
+        return kernels.Workspace(
+            kept=aligned_zeros(self.chunk + 16, np.int32),
+            noise=aligned_zeros((self.chunk + 16) * model.negatives, np.int32),
+            ring=aligned_zeros(2 * (slots + 1) * model.width),
+            places=aligned_zeros(2 * model.window + 16, np.int64),
+            rows=aligned_zeros(groups * kernels.GROUP + 16, np.int64),
+            signs=aligned_zeros(groups * kernels.SIGNS),
+            errors=aligned_zeros(groups * (model.window + 1) * kernels.SIGNS),
+            uses=aligned_zeros(model.hot + 16, np.int64),
+            due=aligned_zeros(groups * kernels.GROUP + 16, np.int64),
+            private=(self.words + part * (3 + 2 * model.hot) + 1) * model.width,
+        )
+
+    def epoch_plan(self, epoch: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each chunk's start, rate and seed, in the order of their visits."""
+        rng = np.random.default_rng([self.run.seed, epoch])
+        done = (epoch + np.arange(self.chunks) / self.chunks) / self.settings.epochs
+        rates = (min(self.settings.lr, 1e30) * np.maximum(1 - done, 1e-4)).astype(np.float32)
+        return rng.permutation(self.chunks) * self.chunk, rates, rng.integers(2**64, size=self.chunks, dtype=np.uint64)
+
+    def train_some(self, pause: Callable[[], bool], report: Callable[[int], None]) -> None:
+        """Goes on until the epoch ends or `pause` says so. `report` is told how many of the epoch's chunks are done."""
+        epoch, first = divmod(self.done, self.chunks)
+        (starts, rates, seeds), turns, aborted = self.epoch_plan(epoch), itertools.count(first), []
+
+        def work(part: int) -> tuple[float, int, int]:
+            space, loss, predictions, chunks = self._workspace(part), 0.0, 0, 0
+            kernels.merge_hot_rows(self.model, space.private)
+            while not (chunks and (aborted or pause() or math.isnan(loss))) and (turn := next(turns)) < self.chunks:
+                ids = self.corpus.ids[starts[turn] : starts[turn] + self.chunk]
+                chunk_loss, count = kernels.train_chunk(ids, self.model, space, rates[turn], seeds[turn])
+                loss, predictions, chunks = loss + chunk_loss, predictions + count, chunks + 1
+                if part == 0 and chunks % 8 == 0:
+                    report(turn)
+            kernels.merge_hot_rows(self.model, space.private)
+            return loss, predictions, chunks
+
+        for loss, predictions, chunks in run_parts(work, self.threads, lambda: aborted.append(True)):
+            self.loss, self.predictions, self.done = (
+                self.loss + loss,
+                self.predictions + predictions,
+                self.done + chunks,
+            )
+
+    def train(self, checkpoints: Checkpoints | None = None) -> None:
+        saver, epochs = checkpoints or Checkpoints(None, CheckpointSettings()), self.settings.epochs
+        words_in_chunk = self.corpus.words / self.chunks
+        with (
+            progress.deferred_stop() as stop,
+            progress.task("Training vectors", epochs * self.corpus.words, "words", self.done * words_in_chunk) as task,
+        ):
+
+            def report(turn: int) -> None:
+                figures = {"loss": self.history[-1]["train_loss"]} if self.history else {}
+                task.advance((len(self.history) * self.chunks + turn) * words_in_chunk - task.done, **figures)
+
+            while self.done < epochs * self.chunks:
+                self.train_some(lambda: bool(stop) or saver.due or self._diverged(), report)
+                if self._diverged() or not math.isfinite(self.loss):
+                    raise self._divergence()
+                if self.done % self.chunks == 0:
+                    self.history.append(
+                        {"epoch": len(self.history) + 1, "train_loss": self.loss / max(self.predictions, 1)}
+                    )
+                    self.loss, self.predictions = 0.0, 0
+                    if checkpoints:
+                        progress.log.info(
+                            "Epoch %d of %d: loss %.4f", len(self.history), epochs, self.history[-1]["train_loss"]
+                        )
+                if stop or saver.due:
+                    self._require_finite()
+                    saver.write(self._progress(), self._weights(), stop)
+        self._require_finite()
+        if not any(entry["train_loss"] for entry in self.history):
+            raise W2vrnnError(
+                "No two words ever shared a window, so nothing was learned. Windows stop at line ends; "
+                "if lines hold several words, the text is too short for subsampling: pass --subsample 0."
+            )
+
+    def _diverged(self) -> bool:
+        return not abs(self.inputs[FIRST_WORD, 0]) < HOPELESS_NORM
+
+    def _require_finite(self) -> None:
+        if not all(
+            abs(float(extreme)) < HOPELESS_NORM for flat in self.model[:2] for extreme in (flat.min(), flat.max())
+        ):
+            raise self._divergence()
+
+    def _divergence(self) -> W2vrnnError:
+        return W2vrnnError(f"Training diverged. Lower --lr, which was {self.settings.lr:g}. No file was replaced.")
+
+    def _progress(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("done", "loss", "predictions", "history")}
+
+    def _weights(self) -> dict[str, np.ndarray]:
+        return {"inputs": self.inputs, "outputs": self.outputs[: self.words]}
+
+    def restore(self, checkpoint: ModelFile) -> None:
+        for name, array in self._weights().items():
+            array[:] = checkpoint.tensor(name, array.shape)
+        with checkpoint.reading():
+            vars(self).update({name: checkpoint.metadata[name] for name in self._progress()})
+        progress.log.info("Resuming in epoch %d.", len(self.history) + 1)
+
+    def word_vectors(self) -> np.ndarray:
+        """Each id's vector: the mean of its own row and its n-grams'."""
+        if not len(self.hashes):
+            return self.inputs[: self.words].copy()
+        means = np.empty((self.words, self.model.width), np.float32)
+        kernels.compose(self.model, means)
+        return means[:, : self.settings.dim]

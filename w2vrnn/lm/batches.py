@@ -1,0 +1,65 @@
+"""Cutting text into held-out blocks and into batches."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from w2vrnn.compute.formulas import random_bits
+from w2vrnn.lm.settings import Recipe
+from w2vrnn.text.corpus import IdStore, slices
+from w2vrnn.text.vocabulary import EOS
+
+HELD_OUT_SHARE, MOST_HELD_OUT, LEAST_TO_HOLD_OUT = 0.05, 100_000, 1000
+LONGEST_BLOCK = 1000
+
+
+def hold_out(ids: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Training and validation ids. The latter are scattered blocks, of whole lines where lines are short."""
+    wanted = min(int(len(ids) * HELD_OUT_SHARE), MOST_HELD_OUT)
+    length = min(max(wanted // 20, 25), LONGEST_BLOCK)
+    starts = np.sort(np.random.default_rng(seed).choice(len(ids) // (2 * length) - 1, wanted // length, replace=False))
+
+    def line_start(at: int) -> int:
+        ends = np.flatnonzero(ids[at : at + length] == EOS)
+        return at + int(ends[0]) + 1 if len(ends) else at
+
+    cuts = [line_start(at) for start in (2 * length * starts).tolist() for at in (start, start + length)]
+    pieces = np.split(ids, cuts)
+    return IdStore(part for piece in pieces[::2] for part in slices(piece)).array(), np.concatenate(pieces[1::2])
+
+
+class Batches:
+    """The text as a ring, around which B streams move at equal distances, each carrying its state along."""
+
+    def __init__(self, ids: np.ndarray, recipe: Recipe, seed: int) -> None:
+        self.ids, self.recipe, self.seed = ids, recipe, seed
+        self.tokens = recipe.bptt * recipe.batch_size
+        self.per_epoch = -(-len(ids) // self.tokens)
+        self.window = np.arange(-1, recipe.bptt)[:, None] + np.arange(recipe.batch_size) * len(ids) // recipe.batch_size
+        self._shuffled = lru_cache(1)(self._shuffle)
+
+    def _shuffle(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """Where each line ends in the epoch's order, and how far it has moved."""
+        ends = np.concatenate(
+            [np.flatnonzero(part == EOS) + n * len(next(slices(self.ids))) for n, part in enumerate(slices(self.ids))]
+        )
+        ends = np.union1d(ends + 1, [len(self.ids)])
+        order = np.random.default_rng([self.seed, epoch]).permutation(len(ends))
+        new_ends = np.cumsum(np.diff(ends, prepend=0)[order])
+        return new_ends, ends[order] - new_ends
+
+    def inputs(self, step: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        recipe = self.recipe
+        places = (self.window + step * recipe.bptt) % len(self.ids)
+        if recipe.independent_lines:
+            ends, moves = self._shuffled(step // self.per_epoch)
+            places += moves[np.searchsorted(ends, places, side="right")]
+        block = self.ids[places]
+        ids, targets = block[:-1], block[1:]
+        resets = (targets == EOS) & (rng.random(targets.shape) < (recipe.independent_lines or recipe.reset_chance))
+        seeds = rng.integers(2**32, size=72, dtype=np.uint32)  # two for each possible layer, and a few more
+        inputs = {"ids": ids, "targets": targets, "carry": (~resets).astype(np.float32), "seeds": seeds}
+        if recipe.word_dropout:
+            kept = random_bits(ids.astype(np.uint32), seeds[-1]) >= recipe.word_dropout * 2**32
+            inputs["word_scale"] = (kept / (1 - recipe.word_dropout)).astype(np.float32)[:, :, None]
+        return inputs

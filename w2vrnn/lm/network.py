@@ -1,0 +1,63 @@
+"""The recurrent language model's network: embeddings, a stack of cells, and a softmax that may share them.
+
+Shapes: T steps, B streams, H units, D features.
+"""
+
+import numpy as np
+
+from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, rows
+from w2vrnn.lm.settings import Architecture, Recipe
+from w2vrnn.nn.cells import CELLS
+from w2vrnn.nn.layers import Dropout, Embedding, Projection, Stack, StackDropout
+from w2vrnn.nn.losses import Softmax
+from w2vrnn.nn.parameters import Parameters
+
+
+class Network:
+    def __init__(self, architecture: Architecture, words: int) -> None:
+        dim, hidden = architecture.dim, architecture.hidden
+        self.architecture, self.parameters = architecture, Parameters()
+        declare = self.parameters.declare
+        self.embedding = Embedding(self.parameters, "embedding", words, dim)
+        self.stack = Stack(self.parameters, "layers", CELLS[architecture.cell], dim, hidden, architecture.layers)
+        projects = architecture.tie and dim != hidden
+        self.projection = Projection(self.parameters, "projection", hidden, dim) if projects else None
+        output = self.embedding.table if architecture.tie else declare("output", words, hidden, spread=0.1, table=True)
+        self.softmax = Softmax(output, declare("output_bias", words, table=True))
+
+    def initial_weights(self, rng: np.random.Generator, counts: np.ndarray) -> dict[str, np.ndarray]:
+        """Random weights that already predict each word's frequency."""
+        weights = self.parameters.random(rng)
+        weights["output_bias"] = np.log((counts + 0.5) / (counts + 0.5).sum()).astype(np.float32)
+        for layer in self.stack.layers:
+            layer.open_forget_gate(weights)
+        return weights
+
+    def features(self, ops: ArrayOps, ids: Array, carry: Array, state: Array) -> Array:
+        """What the softmax sees after each of the (T, B) ids, as (T * B, D). Advances `state`."""
+        outputs, _ = self.stack(ops, self.embedding(ops, ids)[0], state, carry, Dropout(ops), StackDropout())
+        return rows(self.projection(ops, outputs)[0] if self.projection else outputs)
+
+    def backpropagate(self, ops: ArrayOps, inputs: Inputs, state: Array, recipe: Recipe) -> Array:
+        """One stretch of truncated backpropagation through time. Returns each token's loss, and advances `state`."""
+        dropout = Dropout(ops, inputs["seeds"], recipe.variational)
+        rates = StackDropout(recipe.input_dropout, recipe.layer_dropout, recipe.weight_dropout)
+
+        vectors, embedding_back = self.embedding(ops, inputs["ids"], inputs.get("word_scale"))
+        outputs, stack_back = self.stack(ops, vectors, state, inputs["carry"], dropout, rates)
+        dropped, dropout_back = dropout(outputs, recipe.dropout)
+        features, projection_back = self.projection(ops, dropped) if self.projection else (dropped, lambda d: d)
+        losses, d_features = self.softmax.backpropagate(ops, rows(features), inputs["targets"].ravel(), inputs)
+
+        d_dropped = projection_back(d_features.reshape(features.shape))
+        if not recipe.activation_penalty:
+            embedding_back(stack_back(dropout_back(d_dropped)))
+            return losses
+        # Merity et al. (2017): per token, 2 * mean(dropped**2) + mean((output - previous output)**2).
+        weight = 2 * recipe.activation_penalty / outputs.shape[-1]
+        d_dropped += 2 * weight * dropped
+        d_outputs, change = dropout_back(d_dropped), weight * (outputs[1:] - outputs[:-1])
+        d_outputs[1:] += change
+        d_outputs[:-1] -= change
+        embedding_back(stack_back(d_outputs))
+        return losses

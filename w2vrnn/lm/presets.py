@@ -1,0 +1,87 @@
+"""Fills in the settings that a user left open, from the preset and from the corpus's size and unit."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from w2vrnn.lm.settings import Architecture, Recipe
+from w2vrnn.nn.settings import Descent
+from w2vrnn.settings import fill
+
+REFERENCE_TOKENS = 930_000  # the presets are tuned on this much text: Penn Treebank, and Tiny Shakespeare
+REFERENCE_STEPS = 4150
+LEAST_STEPS = 300
+
+COMMON: dict[str, Any] = {
+    "cell": "lstm", "layers": 1, "hidden": 512, "dim": 256, "tie": True, "batch_size": 32, "bptt": 35,
+    "lr": 0.01, "weight_decay": 0.08, "noise_words": 1024, "variational": False, "activation_penalty": 0,
+    "layer_dropout": 0.2, "weight_dropout": 0, "word_dropout": 0,
+}
+WORDS: dict[str, dict[str, Any]] = {
+    "fast": {"epochs": 2, "input_dropout": 0.05, "dropout": 0.1},
+    "default": {"epochs": 5, "input_dropout": 0.2, "dropout": 0.3},
+    "long": {"epochs": 10, "input_dropout": 0.3, "dropout": 0.35, "weight_dropout": 0.2, "variational": True},
+    "large": {
+        "layers": 2, "hidden": 768, "dim": 384, "batch_size": 20, "bptt": 70, "epochs": 30, "lr": 0.004,
+        "input_dropout": 0.5, "dropout": 0.5, "layer_dropout": 0.25, "weight_dropout": 0.5, "word_dropout": 0.1,
+        "weight_decay": 0.1, "variational": True, "activation_penalty": 1,
+    },
+}
+CHARACTERS: dict[str, dict[str, Any]] = {
+    "fast": {"epochs": 2, "hidden": 256, "dropout": 0},
+    "default": {"epochs": 3, "dropout": 0.1},
+    "long": {"epochs": 10, "dropout": 0.2, "weight_dropout": 0.1},
+    "large": {"epochs": 30, "layers": 2, "hidden": 768, "lr": 0.004, "dropout": 0.3, "weight_dropout": 0.3},
+}
+DROPOUTS = "dropout", "input_dropout", "layer_dropout", "weight_dropout", "word_dropout"
+# Each optimiser's rate beside Adam's.
+RATE_FACTORS = {"adam": 1, "rmsprop": 0.5, "sgd": 2000}
+
+
+@dataclass(frozen=True)
+class Plan:
+    architecture: Architecture
+    recipe: Recipe
+    descent: Descent
+
+    def described(self) -> dict[str, Any]:
+        return (
+            dataclasses.asdict(self.architecture) | dataclasses.asdict(self.recipe) | dataclasses.asdict(self.descent)
+        )
+
+
+def complete(asked: Plan, tokens: int, words: int, characters: bool) -> Plan:
+    """The plan for `tokens` of training text with a vocabulary of `words`."""
+    architecture, recipe, descent = asked.architecture, asked.recipe, asked.descent
+    values = COMMON | WORDS[recipe.preset]
+    if characters:
+        values = (
+            COMMON | {"dim": 64 if words < 500 else 128, "bptt": 64, "input_dropout": 0} | CHARACTERS[recipe.preset]
+        )
+    size = tokens / REFERENCE_TOKENS
+
+    # Little text, or few words, supports only a small model, which needs small batches to get enough updates.
+    shrink = 4 if size < 0.04 else 2 if size < 0.4 else 1
+    narrow = 4 if words < 1000 and not characters and size < 0.4 else shrink
+    values["hidden"], values["dim"] = max(values["hidden"] // narrow, 128), max(values["dim"] // narrow, 64)
+    values["bptt"] = min(recipe.bptt or values["bptt"], tokens)
+    values["batch_size"] = max(min(recipe.batch_size or values["batch_size"] // shrink, tokens // values["bptt"]), 1)
+    steps_per_epoch = -(-tokens // (values["bptt"] * values["batch_size"]))
+
+    # Much text gets fewer passes. Dropout is for text that is seen again and again.
+    tuned_epochs = values["epochs"]
+    values["epochs"] = max(round(tuned_epochs * min(2.5 / size, 1)), 1, -(-LEAST_STEPS // steps_per_epoch))
+    steps = min((descent.epochs or values["epochs"]) * steps_per_epoch, descent.max_steps or float("inf"))
+    repetition = min(steps / steps_per_epoch / tuned_epochs, 2) ** 0.7 * min(1 / size, 1) ** 0.3
+    for name in DROPOUTS:
+        values[name] = round(min(values[name] * repetition, 0.6), 3)
+    if recipe.dropout is not None:
+        values["input_dropout"] = values["layer_dropout"] = recipe.dropout
+
+    factor = (
+        RATE_FACTORS[descent.optimizer] * (0.2 if architecture.cell == "rnn" else 1) * (0.3 if recipe.init_from else 1)
+    )
+    values["lr"] *= factor * min(values["hidden"] / (architecture.hidden or values["hidden"]), 1) ** 0.5
+    values["weight_decay"] *= 0 if descent.optimizer == "sgd" else min(REFERENCE_STEPS / steps_per_epoch / 5, 1) ** 0.5
+    recipe = dataclasses.replace(recipe, bptt=values["bptt"], batch_size=values["batch_size"])
+    return Plan(fill(architecture, values), fill(recipe, values), fill(descent, values))

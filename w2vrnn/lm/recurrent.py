@@ -1,0 +1,126 @@
+"""A recurrent language model in use: its file, its exact losses, and its next-token logits."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from w2vrnn import progress, storage
+from w2vrnn.compute.arrays import Array, ArrayOps, Inputs
+from w2vrnn.lm.model import LanguageModel
+from w2vrnn.lm.network import Network
+from w2vrnn.lm.settings import Architecture
+from w2vrnn.storage import FilePath, ModelFile
+from w2vrnn.text.codec import Codec
+from w2vrnn.text.vocabulary import EOS
+
+KIND = "lm"
+TOKENS_PER_PASS, MOST_STREAMS, LINES_WINDOW = 1024, 32, 1 << 16
+
+
+def read_architecture(file: ModelFile) -> Architecture:
+    with file.reading():
+        values = {field.name: file.metadata["settings"][field.name] for field in dataclasses.fields(Architecture)}
+        if None in values.values():
+            raise file.damaged("its architecture is incomplete")
+        return Architecture(**values)
+
+
+def read_weights(file: ModelFile, network: Network) -> dict[str, np.ndarray]:
+    weights = {name: file.tensor(name, each.shape) for name, each in network.parameters.named.items()}
+    if not all(np.isfinite(array).all() for array in weights.values()):
+        raise file.damaged("its weights are not all finite")
+    return weights
+
+
+class RecurrentModel(LanguageModel):
+    """`details` holds the settings and the history of its training."""
+
+    def __init__(self, codec: Codec, network: Network, ops: ArrayOps, details: dict[str, Any]) -> None:
+        self.codec, self.network, self.ops, self.details = codec, network, ops, details
+        self._states: dict[int, Array] = {}
+        self._pass = ops.replayed(self._losses_of_pass)
+
+    @classmethod
+    def restore(cls, file: ModelFile, ops: ArrayOps) -> "RecurrentModel":
+        codec = Codec.restore(file)
+        network = Network(read_architecture(file), len(codec.vocabulary))
+        weights = read_weights(file, network)
+        network.parameters.allocate(ops, trainable=False)
+        network.parameters.assign(ops, weights)
+        return cls(codec, network, ops, {key: file.metadata.get(key) for key in ("settings", "training", "history")})
+
+    def save(self, path: FilePath, overwrite: bool = False) -> None:
+        metadata, tensors = self.codec.stored()
+        storage.save(
+            path, KIND, metadata | self.details, tensors | self.network.parameters.on_host(self.ops), overwrite
+        )
+
+    def start(self, count: int) -> Array:
+        return self.network.stack.zero_state(self.ops, count)
+
+    def advance(self, state: Array, ids: np.ndarray) -> np.ndarray:
+        ops = self.ops
+        for start in range(0, len(ids), TOKENS_PER_PASS):
+            with ops.scratch():
+                part = ops.xp.asarray(ids[start : start + TOKENS_PER_PASS])
+                features = self.network.features(ops, part, ops.xp.ones(part.shape, np.float32), state)
+                if start + TOKENS_PER_PASS >= len(ids):
+                    logits = ops.to_host(self.network.softmax.logits(ops, features[-ids.shape[1] :]))
+        return logits
+
+    def select(self, state: Array, rows: np.ndarray) -> Array:
+        return self.ops.xp.ascontiguousarray(state[:, :, rows])
+
+    def _losses_of_pass(self, inputs: Inputs) -> Array:
+        features = self.network.features(self.ops, inputs["ids"], inputs["carry"], self._states[inputs["ids"].shape[1]])
+        return self.network.softmax.losses(self.ops, features, inputs["targets"].ravel())
+
+    def stream_losses(
+        self, ids: np.ndarray, cuts: np.ndarray, independent_lines: bool
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Runs the stretches between `cuts` side by side, each from a fresh state. Yields places and their losses."""
+        order = np.argsort(-np.diff(cuts), kind="stable")
+        starts, stops = cuts[:-1][order], cuts[1:][order]
+        state = self.start(len(starts))
+        while streams := int((starts < stops).sum()):  # the longest come first, so those that have ended drop off
+            starts, stops = starts[:streams], stops[:streams]
+            places = starts + np.arange(min(max(TOKENS_PER_PASS // streams, 1), stops[0] - starts[0]))[:, None]
+            targets = ids[np.minimum(places, stops - 1)]
+            inputs = {
+                "ids": np.where(places > 0, ids[np.minimum(places, stops) - 1], EOS).astype(np.int32),
+                "targets": targets,
+                "carry": ((targets != EOS) | (not independent_lines)).astype(np.float32),
+            }
+            # A recorded GPU pass keeps its state's address, so each width has one array that states pass through.
+            held = self._states.setdefault(streams, self.start(streams))
+            held[...] = state[:, :, :streams]
+            losses = self.ops.to_host(self._pass(inputs)).reshape(places.shape)
+            state, starts = held.copy(), starts + len(places)
+            yield places[places < stops], losses[places < stops]
+
+    def losses(self, ids: np.ndarray, independent_lines: bool = False) -> Iterator[np.ndarray]:
+        start = 0
+        while independent_lines and len(ends := np.flatnonzero(ids[start : start + LINES_WINDOW] == EOS) + 1):
+            window = ids[start : start + ends[-1]]
+            streams = min(max(len(ends) // 4, 1), MOST_STREAMS)
+            cuts = ends[np.searchsorted(ends, np.arange(1, streams + 1) * len(window) // streams)]
+            result = np.empty(len(window), np.float32)
+            for places, losses in self.stream_losses(window, np.unique([0, *cuts]), True):
+                result[places] = losses
+            start += len(window)
+            yield result
+        if start < len(ids):  # running text, or a line too long for a window
+            for _, losses in self.stream_losses(ids[start:], np.array([0, len(ids) - start]), independent_lines):
+                yield losses
+
+    def quick_loss(self, ids: np.ndarray, independent_lines: bool) -> float:
+        """The mean loss in parallel streams, each of which lacks the context before it."""
+        streams = min(max(len(ids) // 1000, 1), MOST_STREAMS)
+        cuts, total = np.arange(streams + 1) * len(ids) // streams, 0.0
+        with progress.task("Validating", len(ids), "tokens") as task:
+            for places, losses in self.stream_losses(ids, cuts, independent_lines):
+                total += losses.sum(dtype=np.float64)
+                task.advance(len(places))
+        return total / len(ids)

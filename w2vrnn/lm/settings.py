@@ -1,0 +1,84 @@
+"""Settings of language models. A default of None is filled in by the preset, from the corpus's size and unit."""
+
+from dataclasses import dataclass
+
+from w2vrnn.errors import SettingsError
+from w2vrnn.nn.settings import PRESET
+from w2vrnn.settings import Settings, setting
+
+MAX_WIDTH, MAX_LAYERS = 16_384, 32
+
+
+@dataclass(frozen=True)
+class Architecture(Settings):
+    cell: str = setting(
+        None, "The recurrent cell.", choices=("lstm", "gru", "rnn", "peephole", "coupled"), shown="lstm"
+    )
+    layers: int = setting(None, "Recurrent layers.", at_least=1, at_most=MAX_LAYERS, shown=PRESET)
+    hidden: int = setting(None, "Units in each layer.", at_least=1, at_most=MAX_WIDTH, shown=PRESET)
+    dim: int = setting(None, "Width of the embeddings.", at_least=1, at_most=MAX_WIDTH, shown=PRESET)
+    tie: bool = setting(
+        None,
+        "Share the embeddings with the output layer, through a projection if the widths differ.",
+        flags="--tie/--no-tie",
+        shown="tie",
+    )
+
+
+def _rate(help: str, shown: str = PRESET) -> float:
+    rate: float = setting(None, help, at_least=0, below=1, shown=shown)
+    return rate
+
+
+@dataclass(frozen=True)
+class Recipe(Settings):
+    preset: str = setting("default", "How much to spend on quality.", choices=("fast", "default", "long", "large"))
+    bptt: int = setting(None, "Steps of truncated backpropagation.", at_least=1, at_most=100_000, shown=PRESET)
+    batch_size: int = setting(None, "Streams of text in a batch.", at_least=1, at_most=100_000, shown=PRESET)
+    dropout: float = _rate("Dropout on the last layer's output. If given, also the default of the next two.")
+    input_dropout: float = _rate("Dropout on embeddings.")
+    layer_dropout: float = _rate("Dropout between layers.")
+    weight_dropout: float = _rate("Dropout on recurrent weights.")
+    word_dropout: float = _rate("Dropout of whole input words.")
+    variational: bool = setting(
+        None, "Keep one dropout mask for all steps of a batch.", flags="--variational/--no-variational", shown=PRESET
+    )
+    activation_penalty: float = setting(
+        None, "Penalty on large and on fast-changing outputs.", at_least=0, shown=PRESET
+    )
+    softmax: str = setting(
+        "auto", "auto samples a large vocabulary until near the end.", choices=("auto", "full", "sampled")
+    )
+    noise_words: int = setting(None, "Words in a sampled softmax.", at_least=1, shown=PRESET)
+    embeddings: str = setting(
+        "auto",
+        "Vectors to start from. auto trains skip-gram vectors first, where that helps.",
+        metavar="auto|none|FILE",
+    )
+    independent_lines: bool = setting(False, "Train on shuffled lines, each from a fresh state.")
+    reset_chance: float = setting(0.05, "Chance that the state is cleared at a line's start.", at_least=0, at_most=1)
+    init_from: str | None = setting(None, "A language model to fine-tune. New words are added to it.", metavar="FILE")
+    epoch_samples: str | None = setting(
+        None, "Show a sample at each of these temperatures after each epoch, such as 0.5,1.", metavar="LIST"
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.temperatures()
+
+    def temperatures(self) -> list[float]:
+        try:
+            return [
+                Decoding(temperature=float(each)).temperature for each in (self.epoch_samples or "").split(",") if each
+            ]
+        except ValueError as error:
+            raise SettingsError("--epoch-samples takes temperatures between commas, such as 0.5,1.") from error
+
+
+@dataclass(frozen=True)
+class Decoding(Settings):
+    prompt: str = setting("", "Text to continue.")
+    length: int | None = setting(None, "Tokens to write.", at_least=0, shown="100, or 400 characters")
+    temperature: float = setting(
+        1.0, "Lower is safer, higher is wilder; 0 always takes the likeliest token.", at_least=0
+    )

@@ -1,0 +1,96 @@
+"""The weights that training starts from: random ones, word vectors, or an earlier model."""
+
+import dataclasses
+
+import numpy as np
+
+from w2vrnn import storage
+from w2vrnn.embeddings.loading import load_vectors
+from w2vrnn.embeddings.settings import EmbeddingSettings
+from w2vrnn.embeddings.vectors import WordVectors
+from w2vrnn.errors import SettingsError, W2vrnnError
+from w2vrnn.lm import recurrent
+from w2vrnn.lm.network import Network
+from w2vrnn.lm.presets import Plan
+from w2vrnn.lm.settings import Architecture
+from w2vrnn.progress import log
+from w2vrnn.settings import RunSettings, fill, flag
+from w2vrnn.text.codec import Codec
+from w2vrnn.text.corpus import Corpus
+from w2vrnn.text.vocabulary import FIRST_WORD
+
+DEVIATION = 0.1
+WARM_START_TOKENS = range(100_000, 5_000_000)  # with less, the vectors are noise; with more, training soon catches up
+
+
+class Start:
+    """Opens the files that the plan names, and fixes the part of the architecture that follows from them."""
+
+    def __init__(self, asked: Plan) -> None:
+        recipe, self.architecture = asked.recipe, asked.architecture
+        self.vectors = None if recipe.embeddings in ("auto", "none") else load_vectors(recipe.embeddings)
+        self.codec: Codec | None = None
+        self.weights: dict[str, np.ndarray] = {}
+        if self.vectors and recipe.init_from:
+            raise SettingsError("Give --embeddings FILE or --init-from, not both.")
+        if self.vectors:
+            self._require({"dim": self.vectors.dim}, recipe.embeddings)
+        if recipe.init_from:
+            file = storage.load(recipe.init_from, recurrent.KIND)
+            self._require(dataclasses.asdict(recurrent.read_architecture(file)), recipe.init_from)
+            self.codec = Codec.restore(file)
+            network = Network(self.architecture, len(self.codec.vocabulary))
+            self.weights = {name: array.copy() for name, array in recurrent.read_weights(file, network).items()}
+
+    def _require(self, values: dict[str, object], origin: str) -> None:
+        self.architecture: Architecture = fill(self.architecture, values)
+        for name, value in values.items():
+            if getattr(self.architecture, name) != value:
+                raise SettingsError(f"{origin} has {name} {value}. Leave out {flag(name)}, or make it agree.")
+
+    def initial_weights(self, network: Network, corpus: Corpus, plan: Plan, run: RunSettings) -> dict[str, np.ndarray]:
+        weights, vocabulary = (
+            network.initial_weights(np.random.default_rng(run.seed), corpus.counts),
+            corpus.codec.vocabulary,
+        )
+        if self.codec:
+            rows = [vocabulary.index[word] for word in self.codec.vocabulary.words]
+            for name, old in self.weights.items():
+                if network.parameters.named[name].table:
+                    # A new word starts as a typical rare one.
+                    weights[name] = weights[name] * (0.1 if old.ndim == 2 else 0) + old[len(old) // 2 :].mean(axis=0)
+                    weights[name][rows] = old
+                else:
+                    weights[name] = old
+        elif self.vectors:
+            self._copy_vectors(self.vectors, corpus, weights["embedding"])
+        elif plan.recipe.embeddings == "auto" and len(corpus.ids) in WARM_START_TOKENS and len(vocabulary) > 3000:
+            from w2vrnn.embeddings.word2vec import Word2Vec
+
+            log.info("Training skip-gram vectors to start from.")
+            settings = EmbeddingSettings(dim=network.architecture.dim, window=2, epochs=5, lr=0.05, subsample=1e-3)
+            # One thread, or the run would not repeat exactly.
+            trainer = Word2Vec(corpus, settings, RunSettings(threads=1, seed=run.seed))
+            trainer.train()
+            weights["embedding"][FIRST_WORD:] = _standardised(trainer.word_vectors()[FIRST_WORD:])
+        return weights
+
+    @staticmethod
+    def _copy_vectors(vectors: WordVectors, corpus: Corpus, table: np.ndarray) -> None:
+        words = corpus.codec.vocabulary.words
+        found = {
+            row: vector for row in range(FIRST_WORD, len(words)) if (vector := vectors.get(words[row])) is not None
+        }
+        coverage = corpus.counts[list(found)].sum() / corpus.counts[FIRST_WORD:].sum()
+        if not coverage >= 0.5:
+            raise W2vrnnError(
+                f"The vectors cover only {coverage:.0%} of the text. They may be of another language or case, or of words "
+                f"where this model has the {corpus.codec.tokenizer.name} tokeniser. Set --tokenizer, or --embeddings auto."
+            )
+        log.info("Starting from %s given vectors, which cover %.1f%% of the text.", f"{len(found):,}", 100 * coverage)
+        table[list(found)] = _standardised(np.array(list(found.values())))
+
+
+def _standardised(vectors: np.ndarray) -> np.ndarray:
+    centred = vectors - vectors.mean(axis=0)
+    return centred * (DEVIATION / max(centred.std(), 1e-12))

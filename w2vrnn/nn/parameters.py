@@ -1,0 +1,96 @@
+"""A model's weights and gradients, as views of two flat buffers."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from w2vrnn.compute.arrays import Array, ArrayOps
+from w2vrnn.compute.memory import round_up
+
+ALIGNMENT = 64
+
+
+@dataclass(eq=False)
+class Parameter:
+    """It starts uniform on +-`spread`, or at zero. A `table` has a row for each word, of which a step uses few."""
+
+    name: str
+    shape: tuple[int, ...]
+    spread: float
+    table: bool
+    start: int = 0
+    value: Array = None
+    gradient: Array = None
+
+    @property
+    def decays(self) -> bool:
+        return self.spread > 0
+
+    def view(self, buffer: Array) -> Array:
+        return buffer[self.start : self.start + math.prod(self.shape)].reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch of the buffers that the optimiser treats alike: one table, or dense parameters as one row."""
+
+    start: int
+    rows: int
+    width: int
+    decays: bool
+    table: bool
+
+    def view(self, buffer: Array) -> Array:
+        return (
+            None if buffer is None else buffer[self.start : self.start + self.rows * self.width].reshape(self.rows, -1)
+        )
+
+
+class Parameters:
+    """Layers `declare` theirs; then `allocate` lays them all out."""
+
+    def __init__(self) -> None:
+        self.named: dict[str, Parameter] = {}
+        self.segments: list[Segment] = []
+        self.values: Array = None
+        self.gradients: Array = None
+
+    def declare(self, name: str, *shape: int, spread: float = 0, table: bool = False) -> Parameter:
+        self.named[name] = Parameter(name, shape, spread, table)
+        return self.named[name]
+
+    @property
+    def count(self) -> int:
+        return sum(math.prod(parameter.shape) for parameter in self.named.values())
+
+    def allocate(self, ops: ArrayOps, trainable: bool) -> None:
+        def kind(parameter: Parameter) -> tuple[str, bool]:
+            return parameter.name if parameter.table else "", parameter.decays
+
+        size = 0
+        for (table, decays), group in itertools.groupby(sorted(self.named.values(), key=kind), kind):
+            start = size
+            for parameter in group:
+                parameter.start, size = size, size + round_up(math.prod(parameter.shape), ALIGNMENT)
+            shape = self.named[table].shape if table else (1, size - start)
+            if size > start:
+                self.segments.append(Segment(start, shape[0], math.prod(shape[1:]), decays, bool(table)))
+        self.values, self.gradients = ops.zeros(size), ops.zeros(size) if trainable else None
+        for parameter in self.named.values():
+            parameter.value = parameter.view(self.values)
+            parameter.gradient = parameter.view(self.gradients) if trainable else None
+
+    def random(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return {
+            name: (2 * rng.random(p.shape, np.float32) - 1) * np.float32(p.spread) for name, p in self.named.items()
+        }
+
+    def assign(self, ops: ArrayOps, weights: Mapping[str, np.ndarray]) -> None:
+        for name, parameter in self.named.items():
+            ops.assign(parameter.value, weights[name])
+
+    def on_host(self, ops: ArrayOps) -> dict[str, np.ndarray]:
+        return {name: ops.to_host(parameter.value) for name, parameter in self.named.items()}

@@ -1,0 +1,31 @@
+"""Settings of the training loop, for every neural model. A default of None is filled in by the model's preset."""
+
+from dataclasses import dataclass
+
+from w2vrnn.settings import Settings, seconds, setting
+
+PRESET = "by preset"
+
+
+@dataclass(frozen=True)
+class Descent(Settings):
+    optimizer: str = setting("adam", "The update rule.", choices=("adam", "rmsprop", "sgd"))
+    lr: float = setting(None, "Peak learning rate.", above=0, shown=PRESET)
+    momentum: float = setting(
+        0.0, "Adam's first beta, or the others' momentum. Embeddings take none.", at_least=0, below=1
+    )
+    weight_decay: float = setting(None, "Decoupled weight decay.", at_least=0, shown=PRESET)
+    clip: float = setting(0.25, "Largest norm of the gradient; 0 for no clipping.", at_least=0)
+    precision: str = setting(
+        "auto",
+        "Of the products' operands; weights and sums are float32. auto is 16 bits where the hardware is faster so.",
+        choices=("auto", "float32", "bfloat16"),
+    )
+    epochs: float = setting(None, "Passes over the data.", above=0, shown=PRESET)
+    max_steps: int | None = setting(None, "Fit the schedule into at most this many updates.", at_least=1)
+    time_limit: str | None = setting(None, "Fit the whole run into at most this time, such as 5m.", metavar="TIME")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.time_limit is not None:
+            seconds(self.time_limit)

@@ -1,0 +1,122 @@
+"""Pictures: a map of words, and a training history. Needs the `plot` extra."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from w2vrnn import storage
+from w2vrnn.embeddings.loading import load_vectors
+from w2vrnn.embeddings.vectors import WordVectors, unit
+from w2vrnn.errors import SettingsError, W2vrnnError, import_extra
+from w2vrnn.progress import log
+from w2vrnn.storage import FilePath
+
+FORMATS = ("png", "svg", "pdf")
+MOST_WORDS = 2000
+
+
+def _figure(width: float, height: float, output: FilePath) -> Any:
+    if Path(output).suffix[1:].lower() not in FORMATS:
+        raise SettingsError(f"A plot's name must end in .png, .svg or .pdf, unlike {output}.")
+    return import_extra("matplotlib.figure", "Plotting").Figure((width, height), dpi=130, layout="constrained")
+
+
+def _save(figure: Any, output: FilePath, overwrite: bool) -> None:
+    with storage.replacing(output, overwrite) as draft:
+        figure.savefig(draft, format=Path(output).suffix[1:].lower())
+
+
+def _fonts_for(text: str) -> list[str]:
+    """Installed font families that between them have every character of `text`."""
+    fonts = import_extra("matplotlib.font_manager", "Plotting")
+    families, missing = ["DejaVu Sans"], set(map(ord, text))
+    missing -= fonts.get_font(fonts.findfont(families[0])).get_charmap().keys()
+    # The system's fonts are listed afresh, since Matplotlib's own list misses those installed after it.
+    paths = sorted(
+        fonts.findSystemFonts() if missing else [],
+        key=lambda path: (not any(s in path for s in ("Gothic", "Sans", "malgun")), len(path), path),
+    )
+    for path in paths:
+        try:
+            font = fonts.get_font(path)
+            if missing & font.get_charmap().keys():
+                fonts.fontManager.addfont(path)
+                families.append(font.family_name)
+                missing -= font.get_charmap().keys()
+        except (OSError, RuntimeError):  # not a font that Matplotlib can draw
+            continue
+        if not missing:
+            break
+    if missing:
+        log.warning(
+            "No installed font has %s. Install one, such as Noto Sans CJK or Nanum.",
+            " ".join(map(chr, sorted(missing)[:5])),
+        )
+    return families
+
+
+def plot_words(
+    model: WordVectors | FilePath,
+    output: FilePath,
+    words: Sequence[str] = (),
+    *,
+    top: int = 100,
+    overwrite: bool = False,
+) -> None:
+    """Maps `words`, or the `top` most frequent ones, by the first two principal components of their unit vectors."""
+    figure = _figure(10, 8, output)
+    vectors = model if isinstance(model, WordVectors) else load_vectors(model)
+    words = list(words) or vectors.words[:top]
+    if not 2 <= len(words) <= MOST_WORDS or vectors.dim < 2:
+        raise SettingsError(f"A map takes 2 to {MOST_WORDS:,} words, of at least two dimensions.")
+    units = unit(np.array([vectors[word] for word in words]))
+    left, strengths, _ = np.linalg.svd(units - units.mean(axis=0), full_matrices=False)
+    points, axes, families = left[:, :2] * strengths[:2], figure.subplots(), _fonts_for("".join(words))
+    axes.scatter(*points.T, s=10, color="tab:blue")
+    axes.set(xticks=[], yticks=[], title="Word vectors, by their first two principal components")
+    axes.margins(0.08)
+    style = {
+        "textcoords": "offset points",
+        "fontfamily": families,
+        "fontsize": 10,
+        "parse_math": False,
+        "usetex": False,
+    }
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.draw_without_rendering()
+        _place_apart(
+            [axes.annotate(word, point, (3, 3), in_layout=False, **style) for word, point in zip(words, points)]
+        )
+        _save(figure, output, overwrite)
+
+
+def _place_apart(labels: Sequence[Any]) -> None:
+    """Moves each label to the corner of its point where it covers least of the earlier ones."""
+    taken = np.zeros((0, 4))
+    for label in labels:
+        box, scale = label.get_window_extent(), label.figure.dpi / 72
+        shifts = np.array([(x, y * box.height) for y in (0, -1.3, 0.8, -2.1) for x in (0, -box.width - 6 * scale)])
+        boxes = box.extents + np.tile(shifts, 2)
+        sides = np.minimum(boxes[:, None, 2:], taken[:, 2:]) - np.maximum(boxes[:, None, :2], taken[:, :2])
+        best = np.maximum(sides, 0).prod(axis=2).sum(axis=1).argmin()
+        label.xyann, taken = tuple(3 + shifts[best] / scale), np.vstack([taken, boxes[best]])
+
+
+def plot_training(model: FilePath, output: FilePath, *, overwrite: bool = False) -> None:
+    """Draws the losses in a model's or a checkpoint's history."""
+    figure, file = _figure(7, 4.5, output), storage.load(model)
+    if not (history := file.metadata.get("history")):
+        raise W2vrnnError(f"{model} has no training history.")
+    axes = figure.subplots()
+    with file.reading():
+        for key, name in ("train_loss", "training"), ("valid_loss", "validation"):
+            if key in history[0]:
+                axes.plot([entry["epoch"] for entry in history], [entry[key] for entry in history], ".-", label=name)
+    axes.set(xlabel="epoch", ylabel="loss (nats)")
+    axes.grid(alpha=0.3)
+    axes.legend()
+    _save(figure, output, overwrite)

@@ -1,0 +1,47 @@
+"""What a model remembers about text: its tokeniser and vocabulary."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from w2vrnn.storage import ModelFile
+from w2vrnn.text.tokenizers import TOKENIZERS, Tokenizer
+from w2vrnn.text.vocabulary import EOS_WORD, FIRST_WORD, UNK_WORD, Vocabulary, pack_words, unpack_words
+
+Stored = tuple[dict[str, Any], dict[str, np.ndarray]]
+"""A part of a model file: metadata and tensors."""
+
+
+def store_tokenizer(tokenizer: Tokenizer) -> Stored:
+    tensors = {"tokenizer": np.frombuffer(tokenizer.model, np.uint8)} if tokenizer.model else {}
+    return {"tokenizer": tokenizer.name, "lowercase": tokenizer.lowercase}, tensors
+
+
+def restore_tokenizer(file: ModelFile) -> Tokenizer:
+    with file.reading():
+        name = file.metadata["tokenizer"]
+        model = file.tensor("tokenizer", (None,), np.uint8).tobytes() if name == "bpe" else b""
+        return TOKENIZERS[name](bool(file.metadata["lowercase"]), model)
+
+
+@dataclass(frozen=True, eq=False)
+class Codec:
+    tokenizer: Tokenizer
+    vocabulary: Vocabulary
+    unit: str = "line"
+    keep_blank_lines: bool = False
+
+    def stored(self) -> Stored:
+        metadata, tensors = store_tokenizer(self.tokenizer)
+        metadata |= {"unit": self.unit, "keep_blank_lines": self.keep_blank_lines, "vocabulary": len(self.vocabulary)}
+        return metadata, tensors | {"words": pack_words(self.vocabulary.words), "counts": self.vocabulary.counts}
+
+    @classmethod
+    def restore(cls, file: ModelFile) -> "Codec":
+        with file.reading():
+            words = unpack_words(file.tensor("words", (None,), np.uint8))
+            if words[:FIRST_WORD] != [EOS_WORD, UNK_WORD] or not all(words):
+                raise file.damaged("its vocabulary is malformed")
+            vocabulary = Vocabulary(words, file.tensor("counts", (len(words),), np.int64))
+            return cls(restore_tokenizer(file), vocabulary, file.metadata["unit"], file.metadata["keep_blank_lines"])

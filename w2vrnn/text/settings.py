@@ -1,0 +1,55 @@
+"""How text is read and split."""
+
+import codecs
+from dataclasses import dataclass
+
+from w2vrnn.errors import SettingsError
+from w2vrnn.settings import Settings, setting
+
+MAX_VOCABULARY = 2**31 - 3
+
+
+@dataclass(frozen=True)
+class ReadSettings(Settings):
+    """What is needed to get text out of files, whichever model then reads it."""
+
+    encoding: str = setting("utf-8", "Encoding of files that have no byte-order mark, such as cp949.", metavar="NAME")
+    text_column: str | None = setting(
+        None,
+        "Column of a CSV, TSV or JSON Lines file: its name, its number from 1 if there is no header, "
+        "or 'none' for plain text that only looks like a table.",
+        metavar="NAME",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            "".encode(codecs.lookup(self.encoding).name)
+        except LookupError as error:
+            raise SettingsError(f"--encoding {self.encoding} is unknown. Try utf-8, cp949 or cp1252.") from error
+
+
+@dataclass(frozen=True)
+class TextSettings(ReadSettings):
+    dataset: str | None = setting(None, "A data set that `w2vrnn datasets` lists, in place of CORPUS.", metavar="NAME")
+    tokenizer: str = setting(
+        "auto",
+        "How text is split. auto is word, unless words would leave much of it unknown.",
+        choices=("auto", "word", "space", "char", "bpe", "kiwi"),
+    )
+    lowercase: bool | None = setting(
+        None, "Fold case.", flags="--lowercase/--keep-case", shown="only for embeddings with the word tokeniser"
+    )
+    unit: str = setting(
+        "line", "What ends a sentence; paragraph suits hard-wrapped books.", choices=("line", "paragraph")
+    )
+    keep_blank_lines: bool = setting(False, "Count a blank line as a line end.")
+    min_count: int | None = setting(None, "Rarer tokens are unknown.", at_least=1, shown="1 to 5, by size")
+    max_vocab: int | None = setting(
+        None,
+        "Keep at most this many tokens.",
+        at_least=1,
+        at_most=MAX_VOCABULARY,
+        shown="50,000 for recurrent models, 8,000 for bpe, else all",
+    )
+    vocab: str | None = setting(None, "Take the vocabulary from this file of `build-vocab`.", metavar="FILE")

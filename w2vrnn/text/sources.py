@@ -1,0 +1,132 @@
+"""Whatever a caller gives as a corpus, as one stream of text."""
+
+import itertools
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from w2vrnn import progress
+from w2vrnn.errors import W2vrnnError
+from w2vrnn.storage import FilePath
+from w2vrnn.text import files, tables
+from w2vrnn.text.settings import ReadSettings
+
+Item = os.PathLike[str] | str | Sequence[str]
+Source = FilePath | Iterable[Item]
+"""A path, or an iterable of `Path`s (files and folders), strings (lines) and token lists."""
+
+STDIN = Path("-")
+
+
+def items(source: Source) -> Iterator[Item]:
+    if isinstance(source, str | os.PathLike):
+        return iter([Path(source)])
+    if isinstance(source, list | tuple) and source and all(isinstance(s, str) and os.path.isfile(s) for s in source):
+        raise W2vrnnError("Strings in a list are lines of text, but these name files. Pass pathlib.Path objects.")
+    return iter(source)
+
+
+def read(source: Source, settings: ReadSettings) -> Iterator[str]:
+    """Blocks of text, with LF after every line."""
+    for are_paths, group in itertools.groupby(items(source), lambda item: isinstance(item, os.PathLike)):
+        if not are_paths:
+            yield from _gathered(map(_as_line, group))
+            continue
+        paths = [Path(item) for item in group]  # type: ignore[arg-type]
+        for path in paths:
+            if path != STDIN and not path.exists():
+                raise W2vrnnError(f"There is no file or folder {path}.")
+        for path in paths:
+            for file in files.text_files(path, settings.encoding) if path.is_dir() else [path]:
+                yield from _read_file("-" if file == STDIN else file, settings)
+
+
+def _as_line(item: Item) -> str:
+    if isinstance(item, str):
+        return item.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").removesuffix("\n")
+    try:
+        line = " ".join(tokens := list(item))  # type: ignore[arg-type]
+    except TypeError as error:
+        raise W2vrnnError(f"A corpus holds paths, strings or lists of strings, not {item!r:.60}.") from error
+    return line if line.split() == tokens else " ".join("_".join(token.split()) for token in tokens)
+
+
+def _gathered(lines: Iterable[str]) -> Iterator[str]:
+    block, size = [], 0
+    for line in lines:
+        block.append(line + "\n")
+        size += len(line) + 1
+        if size >= files.BLOCK:
+            yield "".join(block)
+            block, size = [], 0
+    if block:
+        yield "".join(block)
+
+
+def _read_file(path: FilePath, settings: ReadSettings) -> Iterator[str]:
+    name, blocks = files.display_name(path), files.read_text(path, settings.encoding)
+    if settings.text_column not in (None, "none"):
+        rows = tables.read_columns(files.lines(blocks), [str(settings.text_column)], name)
+        yield from _gathered(re.sub("\r\n|[\r\n]", " ", text) for (text,) in rows)
+        return
+    first = next(blocks, "")
+    head = first[: 1 << 18].split("\n", tables.HEAD_LINES)[: tables.HEAD_LINES]
+    if settings.text_column is None and (columns := tables.columns_if_table(name, head)):
+        raise W2vrnnError(
+            f"{name} is a table, with the columns: {', '.join(columns)}. Choose one with --text-column NAME "
+            "(its number, if there is no header), or pass --text-column none to read it as plain text."
+        )
+    yield first
+    yield from blocks
+
+
+def whole_words(blocks: Iterable[str]) -> Iterator[str]:
+    """The same text, cut after white space into blocks of at most twice `files.BLOCK` characters."""
+    rest = ""
+    for block in blocks:
+        for start in range(0, len(block), files.BLOCK):
+            text = rest + block[start : start + files.BLOCK]
+            cut = text.rfind("\n") + 1
+            if len(text) - cut >= files.BLOCK:
+                cut = _cut_in_line(text)
+            rest = text[cut:]
+            if cut:
+                yield text[:cut]
+    if rest:
+        yield rest
+
+
+def _cut_in_line(text: str) -> int:
+    """After the last white space; in unspaced text, before a character that NFC joins to no other."""
+    places = range(len(text) - 1, len(text) - 4096, -1)
+    after_space = (at + 1 for at in places if text[at].isspace())
+    unjoined = (
+        at for at in places if unicodedata.category(text[at])[0] != "M" and not "\u1160" <= text[at] <= "\u11ff"
+    )
+    return next(itertools.chain(after_space, unjoined), len(text))
+
+
+def paragraphs(blocks: Iterable[str]) -> Iterator[str]:
+    """Joins the lines of each paragraph. Blank lines end one."""
+
+    def mend(match: re.Match[str]) -> str:
+        return ("", " ", "\n")[min(match[0].count("\n"), 2)] or match[0]
+
+    gap = None
+    for block in blocks:
+        text = block.lstrip() if gap is None else gap + block
+        if body := text.rstrip():
+            yield re.sub(r"\s{2,}|\n", mend, body)
+        if body or gap is not None:
+            gap = text[len(body) :]
+    if gap is not None:
+        yield "\n"
+
+
+def reported(blocks: Iterable[str]) -> Iterator[str]:
+    with progress.task("Reading", None, "characters") as task:
+        for block in blocks:
+            task.advance(len(block))
+            yield block
