@@ -275,7 +275,8 @@ def train_chunk(
     loss, predictions, odds, bits = 0.0, 0, splat(1), splat(0)
     for at in range(-window, count + window + 1):
         # The window moves on by one word.
-        if at - window > 0 and (word := kept[u64(at - window - 1)]) != EOS:
+        word = kept[u64(at - window - 1)] if at > window else EOS
+        if word != EOS:
             _leave(
                 inputs, members, starts[u64(word)], starts[u64(word + 1)], width, ring, (at - window - 1 & mask) * width
             )
@@ -285,9 +286,11 @@ def train_chunk(
             word = kept[u64(at + window + LOOK_AHEAD)]
             for k in range(starts[u64(word)], starts[u64(word + 1)]):
                 _fetch(inputs, members[u64(k)], width)
-        if at + window < count and (word := kept[u64(at + window)]) != EOS:
+        word = kept[u64(at + window)] if at + window < count else EOS
+        if word != EOS:
             _enter(inputs, members, starts[u64(word)], starts[u64(word + 1)], width, ring, (at + window & mask) * width)
-        if at < 0 or at >= count or (centre := kept[u64(at)]) == EOS:
+        centre = kept[u64(at)] if 0 <= at < count else EOS
+        if centre == EOS:
             continue
 
         # The context: up to a random radius on each side, within the line.

@@ -44,7 +44,8 @@ def _number_chunks(
             continue
         if length:
             slot = np.int64(key * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - SLOT_BITS))
-            while chunk := slots[slot]:
+            chunk = np.int64(slots[slot])
+            while chunk:
                 if keys[chunk] == key and starts[chunk + 1] - starts[chunk] == length + 1:
                     same = 0 if length > 8 else length
                     while same < length and pool[starts[chunk] + same] == data[at - length + same]:
@@ -52,6 +53,7 @@ def _number_chunks(
                     if same == length:
                         break
                 slot = (slot + 1) & (len(slots) - 1)
+                chunk = np.int64(slots[slot])
             if not chunk:
                 chunk = slots[slot] = known
                 known += 1
