@@ -1,10 +1,15 @@
+import itertools
 import json
+import signal
 
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
+from w2vrnn import progress
 from w2vrnn.cli.main import main
+from w2vrnn.compute.gpu import load_cupy
+from w2vrnn.errors import W2vrnnError
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -32,3 +37,34 @@ def cli():
 @pytest.fixture
 def cli_json(cli):
     return lambda *arguments, **options: json.loads(cli(*arguments, "--json", **options).stdout)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            load_cupy()
+        except W2vrnnError as error:
+            pytest.skip(str(error))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def stop_after():
+    """A context in which Ctrl-C arrives at the given report of the named task."""
+
+    def context(name, reports):
+        count = itertools.count(1)
+
+        class Stopper(progress.Task):
+            def advance(self, amount, **figures):
+                super().advance(amount)
+                if self.name == name and next(count) == reports:
+                    signal.raise_signal(signal.SIGINT)
+
+        return progress.listening(Stopper)
+
+    return context

@@ -123,7 +123,7 @@ class ArrayOps:
             stage(0, steps)
 
     def aside(self) -> AbstractContextManager[None]:
-        """Work whose results nothing touches until `join`."""
+        """Work, done in its own order, whose results nothing else touches until `join`."""
         return nullcontext()
 
     def join(self) -> None:
@@ -210,7 +210,7 @@ class ArrayOps:
         """log(exp(own) + the sum of exp(logit) over a row's rivals), for (N, D) features and (V, D) weights.
 
         Row n's rivals are all words but `skip[n]`, which may be -1. `gradients`, if given, are those of the result's
-        sum by features, weights and bias; the first is overwritten, and the others are added to.
+        sum by features, weights and bias; the first is overwritten, and the others are added to, aside.
         """
         xp = self.xp
         logits = xp.where(xp.arange(len(weights)) == skip[:, None], -np.inf, features @ weights.T + bias)

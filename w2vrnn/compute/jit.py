@@ -12,6 +12,7 @@ from typing import Any
 
 import numba
 import platformdirs
+from numba import types
 from numba.core import caching
 
 from w2vrnn.progress import log
@@ -81,18 +82,34 @@ def _announce_compilation() -> None:
     log.info("Compiling for this CPU; later runs will not wait for it.")
 
 
+def _plain(kind: Any) -> Any:
+    return (
+        types.BaseTuple.from_types([_plain(item) for item in kind])
+        if type(kind) in (types.Tuple, types.UniTuple)
+        else types.unliteral(kind)
+    )
+
+
+def _compiled(function: Callable[..., Any], **options: bool) -> Any:
+    """Numba would compile a function anew for each constant that a caller passes; here constants are plain numbers."""
+    dispatcher = numba.njit(**OPTIONS, **options)(function)
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda arguments, keywords: template(tuple(map(_plain, arguments)), keywords)
+    return dispatcher
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compiles, on first use, a function that Python calls. It must not be a closure."""
-    dispatcher = numba.njit(**OPTIONS)(function)
+    dispatcher = _compiled(function)
     dispatcher._cache = _Cache(function)
     return dispatcher
 
 
 def helper(function: Callable[..., Any]) -> Any:
     """Compiles a function that only kernels call; LLVM decides whether to inline it."""
-    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
+    return _compiled(function, no_cpython_wrapper=True)
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """A helper that is always inlined, so that its vectors stay in registers and its constants fold."""
-    return numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function)
+    return _compiled(function, no_cpython_wrapper=True, forceinline=True)

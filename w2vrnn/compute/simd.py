@@ -307,12 +307,17 @@ def load_splat(typing: Any, array: Any, at: Any) -> Any:
     return vector(array, types.intp), emit
 
 
-@intrinsic
-def prefetch(typing: Any, array: Any, at: Any) -> Any:
-    """Asks for the cache line of an element that will be written. An address outside the array is harmless."""
+def emit_prefetch(builder: Builder, address: Value, writing: bool = False, level: int = 3) -> None:
+    """Asks for a cache line. An address outside any array is harmless."""
+    address = builder.bitcast(address, ir.IntType(8).as_pointer())
+    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, I32(int(writing)), I32(level), I32(1)])
 
+
+def _prefetcher(writing: bool) -> Any:
     def emit(context: Any, builder: Builder, signature: Any, values: Any) -> None:
-        address = builder.bitcast(emit_address(context, builder, array, *values), ir.IntType(8).as_pointer())
-        emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, I32(1), I32(3), I32(1)])
+        emit_prefetch(builder, emit_address(context, builder, signature.args[0], *values), writing)
 
-    return types.void(array, types.intp), emit
+    return intrinsic(lambda typing, array, at: (types.void(array, types.intp), emit))
+
+
+prefetch, prefetch_to_read = _prefetcher(True), _prefetcher(False)

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from w2vrnn.compute import simd
 from w2vrnn.compute.host import HAS_BFLOAT16, INSTRUCTIONS, LANES, REGISTERS
-from w2vrnn.compute.simd import FLOATS, I32, INTS, Builder, Value, emit_address, integers, vector
+from w2vrnn.compute.simd import FLOATS, INTS, Builder, Value, emit_address, integers, vector
 
 VECTORS = REGISTERS // 8
 ROWS = 5 if INSTRUCTIONS == "generic" else 6  # without fused multiply-add, one more register goes to the product
@@ -56,13 +56,9 @@ def _emit_tile(builder: Builder, rows: int, narrow: bool, pointers: list[Value],
         index, stride = (words.type(n) if isinstance(n, int) else n for n in (index, stride))
         return builder.gep(base, [builder.add(builder.mul(index, stride), words.type(offset))])
 
-    def fetch(address: Value, level: int) -> None:
-        address = builder.bitcast(address, ir.IntType(8).as_pointer())
-        simd.emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, I32(0), I32(level), I32(1)])
-
     def step(word: Value, sums: list[list[Value]]) -> None:
         weights = [simd.emit_load(builder, at(right, word, PANEL, v * LANES)) for v in range(VECTORS)]
-        fetch(at(builder.gep(right, [ahead]), word, PANEL), 2)
+        simd.emit_prefetch(builder, at(builder.gep(right, [ahead]), word, PANEL), level=2)
         for row, totals in enumerate(sums):
             x = simd.emit_splat(builder, builder.load(at(at(left, row, row_stride), word, word_stride)))
             for total, w in zip(totals, weights):
@@ -76,7 +72,7 @@ def _emit_tile(builder: Builder, rows: int, narrow: bool, pointers: list[Value],
     ]
     for row in range(rows):
         for offset in range(0, PANEL, 16):
-            fetch(at(out, row, out_stride, offset), 3)
+            simd.emit_prefetch(builder, at(out, row, out_stride, offset))
     unrolled = max(turns, 2)
     rounds = builder.udiv(words, words.type(unrolled))
     with cgutils.for_range(builder, rounds) as loop:

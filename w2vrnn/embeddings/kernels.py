@@ -22,48 +22,44 @@ from w2vrnn.compute.simd import (
     load_some,
     load_splat,
     prefetch,
+    prefetch_to_read,
     splat,
     split_float,
     store,
     store_lane_sums,
 )
-from w2vrnn.embeddings.tables import HIERARCHICAL, NEGATIVE_SAMPLING, SOFTMAX, Model
+from w2vrnn.embeddings.sampling import GROUP, SIGNS, SLOTS, u64
+from w2vrnn.embeddings.tables import Model
 from w2vrnn.text.vocabulary import EOS
 
-GROUP, SLOTS = 6, 8  # output rows that are handled together, and the room that one input's scores against them take
-SIGNS = 2 * SLOTS
-LINE = 16
-LOOK_AHEAD = 2
-u64 = np.uint64
+LINE = 16  # floats in a cache line
+WORDS_AHEAD, GROUPS_AHEAD = 2, 2  # how early rows are prefetched
 
 
 class Workspace(NamedTuple):
-    """One thread's own arrays."""
+    """One thread's own arrays. `sampling` fills the first six for each chunk."""
 
     kept: np.ndarray
-    """The chunk after subsampling."""
-    noise: np.ndarray
+    """The words that survive subsampling."""
+    radii: np.ndarray
+    group_starts: np.ndarray
+    """Position p has the groups from group_starts[p] to group_starts[p + 1]."""
+    rows: np.ndarray
+    """For each group, where its rows are in the model's `outputs`."""
+    signs: np.ndarray
+    """For each row: 1 for a right answer, -1 for a wrong one, 0 for an unused place."""
+    pool: np.ndarray
+    """Recent noise words."""
     ring: np.ndarray
     """The window's input vectors, then the same as they were on entering it. CBOW's mean takes one more place."""
     places: np.ndarray
     """Where in `ring` the current inputs are."""
-    rows: np.ndarray
-    """Where in the model's `outputs` the current output rows are."""
-    signs: np.ndarray
-    """For each group of rows, twice over: 1 for a right answer, -1 for a wrong one, 0 for an unused place."""
     errors: np.ndarray
-    uses: np.ndarray
-    """How often each hot row's copy has changed since it was merged."""
-    due: np.ndarray
+    members: np.ndarray
+    """The model's, but with this thread's copies in place of hot words' rows."""
+    private_inputs: int
     private: int
-    """Where this thread's part of `outputs` starts: a spare row, the hot rows' copies, and those as last merged."""
-
-
-@inline
-def _next(state: np.uint64) -> tuple[np.uint64, int, int]:
-    """A linear congruential step: the new state, 32 random bits, and 24 more."""
-    state = state * u64(6364136223846793005) + u64(1442695040888963407)
-    return state, np.int64(state >> u64(32)), np.int64(state >> u64(8)) & 0xFFFFFF
+    """Where this thread's parts of `inputs` and `outputs` start: a spare row, the copies, and those as last merged."""
 
 
 @inline
@@ -131,6 +127,10 @@ def _learn(
             load(w, r5 + d),
         )
         c0 = c1 = c2 = c3 = c4 = c5 = splat(0)
+        # A later group's rows are asked for a few lines at a time: a burst would stall until they came.
+        if d % LINE == 0:
+            for k in range(GROUP):
+                prefetch(w, rows[u64(first + GROUPS_AHEAD * GROUP + k)] + d)
         for j in range(size):
             place, e = places[u64(j)] + d, at + j * SLOTS
             v = new = load(x, place)
@@ -191,174 +191,116 @@ def _softmax_errors(errors: np.ndarray, stride: int, size: int, classes: int, ta
 
 
 @inline
-def _merge(outputs: np.ndarray, row: int, private: int, hot: int, width: int) -> None:
+def _merge(weights: np.ndarray, copy: int, private: int, hot: int, width: int) -> None:
     """Adds what this thread's copy of a hot row has learned to the shared row, and takes up the others' changes."""
-    copy = private + (1 + row) * width
+    shared, last = copy - private - width, copy + hot * width
     for d in range(0, width, LANES):
-        merged = load(outputs, row * width + d) + (load(outputs, copy + d) - load(outputs, copy + hot * width + d))
-        store(outputs, row * width + d, merged)
-        store(outputs, copy + d, merged)
-        store(outputs, copy + hot * width + d, merged)
+        merged = load(weights, shared + d) + (load(weights, copy + d) - load(weights, last + d))
+        store(weights, shared + d, merged)
+        store(weights, copy + d, merged)
+        store(weights, last + d, merged)
 
 
 @kernel
-def merge_hot_rows(model: Model, private: int) -> None:
-    for row in range(model.hot):
-        _merge(model.outputs, row, private, model.hot, model.width)
+def merge_hot_rows(weights: np.ndarray, private: int, hot: int, width: int) -> None:
+    for row in range(hot):
+        _merge(weights, private + (1 + row) * width, private, hot, width)
 
 
 @inline
-def _fetch(array: np.ndarray, at: int, width: int) -> None:
-    for d in range(0, width + LANES % LINE, LINE):
-        prefetch(array, at + d)
-
-
-@inline
-def _mean(inputs: np.ndarray, members: np.ndarray, first: int, last: int, d: int) -> Vector:
-    total = splat(0)
-    for k in range(first, last):
-        total += load(inputs, members[u64(k)] + d)
-    return total * (np.float32(1) / np.float32(last - first))
-
-
-@inline
-def _enter(
-    inputs: np.ndarray, members: np.ndarray, first: int, last: int, width: int, ring: np.ndarray, place: int
+def _mean(
+    source: np.ndarray, members: np.ndarray, first: int, last: int, width: int, out: np.ndarray, at: int, again: int
 ) -> None:
-    """Puts the mean of some rows into the ring, with a copy from which to tell the change later."""
+    """Stores the mean of some rows at two places."""
+    share = splat(1 / (last - first))
     for d in range(0, width, LANES):
-        mean = _mean(inputs, members, first, last, d) if last - first > 1 else load(inputs, members[u64(first)] + d)
-        store(ring, place + d, mean)
-        store(ring, place + d + len(ring) // 2, mean)
+        total = load(source, members[u64(first)] + d)
+        for k in range(first + 1, last):
+            total += load(source, members[u64(k)] + d)
+        store(out, at + d, total * share)
+        store(out, again + d, total * share)
 
 
 @inline
-def _leave(
-    inputs: np.ndarray, members: np.ndarray, first: int, last: int, width: int, ring: np.ndarray, place: int
+def _spread(
+    target: np.ndarray, members: np.ndarray, first: int, last: int, width: int, ring: np.ndarray, at: int, before: int
 ) -> None:
     """Gives each of the rows the undivided change of their mean."""
-    for k in range(first, last):
+    origin = members[u64(first)]
+    for d in range(0, width, LANES):
+        change = load(ring, at + d) - load(ring, before + d)
+        _add(target, origin + d, change)
+        store(ring, before + d, change)
+    for k in range(first + 1, last):
         origin = members[u64(k)]
         for d in range(0, width, LANES):
-            _add(inputs, origin + d, load(ring, place + d) - load(ring, place + d + len(ring) // 2))
+            _add(target, origin + d, load(ring, before + d))
 
 
 @kernel
-def train_chunk(
-    ids: np.ndarray, model: Model, space: Workspace, rate: np.float32, state: np.uint64
-) -> tuple[float, int]:
-    """Trains on consecutive ids. Returns the summed loss, and the number of predictions."""
-    inputs, outputs, starts, members, width, window = (
-        model.inputs,
-        model.outputs,
-        model.member_starts,
-        model.members,
-        model.width,
-        model.window,
-    )
-    kept, noise, ring, places, rows, signs, errors, uses, due, private = space
-    negatives, hot = model.negatives, model.hot
-
-    count = 0
-    for word in ids:
-        state, draw, _ = _next(state)
-        kept[u64(count)] = word
-        count += draw < model.keep[u64(word)]
-    for n in range((count + LOOK_AHEAD) * negatives):
-        state, draw, coin = _next(state)
-        slot = draw * (len(model.alias) // 2) >> 32
-        other = model.alias[u64(2 * slot + 1)]
-        noise[n] = slot if coin < model.alias[u64(2 * slot)] else other
-
-    mask = len(ring) // (2 * width) - 2
-    mean = (mask + 1) * width
+def train_chunk(model: Model, space: Workspace, count: int, rate: np.float32) -> tuple[float, int]:
+    """Trains on the `count` sampled positions. Returns the summed loss, and the number of predictions."""
+    inputs, outputs, starts, width, window = model.inputs, model.outputs, model.member_starts, model.width, model.window
+    kept, radii, group_starts, rows, signs, _, ring, places, errors, members, private_inputs, private = space
+    half = len(ring) // 2
+    mean, mask = half - width, half // width - 2
     loss, predictions, odds, bits = 0.0, 0, splat(1), splat(0)
     for at in range(-window, count + window + 1):
-        # The window moves on by one word.
-        word = kept[u64(at - window - 1)] if at > window else EOS
+        merging = at & model.merge_every - 1 == 0
+
+        # The window moves on: one word's change goes back to its rows, and another's vector enters the ring.
+        word, place = kept[u64(at - window - 1)] if at > window else EOS, (at - window - 1 & mask) * width
         if word != EOS:
-            _leave(
-                inputs, members, starts[u64(word)], starts[u64(word + 1)], width, ring, (at - window - 1 & mask) * width
-            )
-        if at + window + 3 * LOOK_AHEAD < count:
-            prefetch(starts, kept[u64(at + window + 3 * LOOK_AHEAD)])
-            prefetch(members, starts[u64(kept[u64(at + window + 2 * LOOK_AHEAD)])])
-            word = kept[u64(at + window + LOOK_AHEAD)]
+            _spread(inputs, members, starts[u64(word)], starts[u64(word + 1)], width, ring, place, place + half)
+            if merging and word < model.hot:
+                _merge(inputs, members[starts[word]], private_inputs, model.hot, width)
+        if at + window + 3 * WORDS_AHEAD < count:
+            prefetch_to_read(starts, kept[u64(at + window + 3 * WORDS_AHEAD)])
+            prefetch_to_read(members, starts[u64(kept[u64(at + window + 2 * WORDS_AHEAD)])])
+            word = kept[u64(at + window + WORDS_AHEAD)]
             for k in range(starts[u64(word)], starts[u64(word + 1)]):
-                _fetch(inputs, members[u64(k)], width)
-        word = kept[u64(at + window)] if at + window < count else EOS
+                for d in range(0, width, LINE):
+                    prefetch(inputs, members[u64(k)] + d)
+        word, place = kept[u64(at + window)] if at + window < count else EOS, (at + window & mask) * width
         if word != EOS:
-            _enter(inputs, members, starts[u64(word)], starts[u64(word + 1)], width, ring, (at + window & mask) * width)
-        centre = kept[u64(at)] if 0 <= at < count else EOS
-        if centre == EOS:
+            _mean(inputs, members, starts[u64(word)], starts[u64(word + 1)], width, ring, place, place + half)
+        if not 0 <= at < count or kept[u64(at)] == EOS:
             continue
 
-        # The context: up to a random radius on each side, within the line.
-        state, draw, _ = _next(state)
-        radius, context = 1 + (draw * window >> 32), 0
+        # The context reaches to the radius on each side, within the line.
+        context = 0
         for step in -1, 1:
-            for near in range(at + step, min(max(at + step * (radius + 1), -1), count), step):
+            for near in range(at + step, min(max(at + step * (radii[u64(at)] + 1), -1), count), step):
                 if kept[u64(near)] == EOS:
                     break
+                places[u64(context + model.cbow)] = (near & mask) * width
                 context += 1
-                places[u64(context - 1 + model.cbow)] = (near & mask) * width
         if context == 0:
             continue
         size = 1 if model.cbow else context
         if model.cbow:
             places[0] = mean
-            _enter(ring, places, 1, context + 1, width, ring, mean)
+            _mean(ring, places, 1, context + 1, width, ring, mean, mean + half)
 
-        # The output rows.
-        coming = kept[u64(min(at + LOOK_AHEAD, count - 1))]
-        first = model.path_starts[u64(centre)] if model.loss == HIERARCHICAL else 0
-        total = 1 + negatives if model.loss == NEGATIVE_SAMPLING else len(model.keep)
-        if model.loss == HIERARCHICAL:
-            total = model.path_starts[u64(centre + 1)] - first
-            for k in range(model.path_starts[u64(coming)] + GROUP, model.path_starts[u64(coming + 1)]):
-                _fetch(outputs, (model.paths[u64(k)] >> 1) * width, width)
-        groups, merges = (total + GROUP - 1) // GROUP, 0
+        first, groups = group_starts[u64(at)], group_starts[u64(at + 1)] - group_starts[u64(at)]
+        stride = (size + 1) // 2 * 2 * SLOTS
         for group in range(groups):
-            for slot in range(GROUP):
-                k = group * GROUP + slot
-                row, sign = k, 1
-                if k >= total:
-                    row, sign = -1, 0
-                elif model.loss == NEGATIVE_SAMPLING:
-                    row = centre if k == 0 else noise[u64(at * negatives + k - 1)]
-                    sign = 1 if k == 0 else 0 if row == centre else -1
-                    _fetch(
-                        outputs,
-                        (coming if k == 0 else noise[u64((at + LOOK_AHEAD) * negatives + k - 1)]) * width,
-                        width,
-                    )
-                elif model.loss == HIERARCHICAL:
-                    row, sign = model.paths[u64(first + k)] >> 1, (model.paths[u64(first + k)] & 1) * 2 - 1
-                rows[u64(k)] = private + (1 + row) * width if row < hot else row * width
-                signs[u64(group * SIGNS + slot)] = sign
-                if LANES > SLOTS:
-                    signs[u64(group * SIGNS + SLOTS + slot)] = sign
-                if hot:
-                    tally = u64(min(row, hot) + 1)
-                    uses[tally] += 1
-                    due[u64(merges)] = row
-                    merges += (uses[tally] & model.merge_every - 1 == 0) & (row >= 0) & (row < hot)
-
-        stride = (size + 1) // 2 * SIGNS
-        for group in range(groups):
-            _score(ring, places, size, outputs, rows, group * GROUP, width, errors, group * stride)
-        if model.loss == SOFTMAX:
-            loss += _softmax_errors(errors, stride, size, total, np.int64(centre), rate)
+            _score(ring, places, size, outputs, rows, (first + group) * GROUP, width, errors, group * stride)
+        if model.softmax:
+            loss += _softmax_errors(errors, stride, size, len(starts) - 1, np.int64(kept[u64(at)]), rate)
         else:
             for group in range(groups):
-                odds, bits = _logistic_errors(errors, group * stride, size, signs, group * SIGNS, rate, odds, bits)
+                odds, bits = _logistic_errors(
+                    errors, group * stride, size, signs, (first + group) * SIGNS, rate, odds, bits
+                )
         for group in range(groups):
-            _learn(ring, places, size, outputs, rows, group * GROUP, width, errors, group * stride)
+            _learn(ring, places, size, outputs, rows, (first + group) * GROUP, width, errors, group * stride)
         predictions += size
         if model.cbow:
-            _leave(ring, places, 1, context + 1, width, ring, mean)
-        for k in range(merges):
-            _merge(outputs, due[u64(k)], private, hot, width)
+            _spread(ring, places, 1, context + 1, width, ring, mean, mean + half)
+        for k in range(first * GROUP, (first + groups) * GROUP if merging else 0):
+            if rows[u64(k)] > private:
+                _merge(outputs, rows[u64(k)], private, model.hot, width)
 
     store(errors, 0, odds)
     for lane in range(LANES):
@@ -370,5 +312,4 @@ def train_chunk(
 def compose(model: Model, means: np.ndarray) -> None:
     for word in range(len(means)):
         first, last = model.member_starts[word], model.member_starts[word + 1]
-        for d in range(0, model.width, LANES):
-            store(means, word * model.width + d, _mean(model.inputs, model.members, first, last, d))
+        _mean(model.inputs, model.members, first, last, model.width, means, word * model.width, word * model.width)

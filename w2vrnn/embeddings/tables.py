@@ -7,9 +7,6 @@ import numpy as np
 from w2vrnn.compute.jit import kernel
 from w2vrnn.text.vocabulary import EOS, FIRST_WORD, UNK
 
-NEGATIVE_SAMPLING, HIERARCHICAL, SOFTMAX = range(3)
-LOSSES = {"ns": NEGATIVE_SAMPLING, "hs": HIERARCHICAL, "softmax": SOFTMAX}
-
 
 class Model(NamedTuple):
     """What all threads share."""
@@ -28,12 +25,15 @@ class Model(NamedTuple):
     width: int
     window: int
     negatives: int
+    """0 for either softmax."""
+    reuse: int
+    """A power of two: how many positions a noise word serves."""
     cbow: bool
-    loss: int
+    softmax: bool
     hot: int
-    """Every thread has its own copy of this many of the most used output rows, so that they do not fight over them."""
+    """Every thread has its own copy of this many of the most used input and output rows, so that they do not fight over them."""
     merge_every: int
-    """A power of two: the uses after which a copy is merged."""
+    """A power of two: the copies in use are merged once in this many positions."""
 
 
 def keep_chances(counts: np.ndarray, threshold: float) -> np.ndarray:

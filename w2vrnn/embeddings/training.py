@@ -61,9 +61,7 @@ def _train(
     corpus: Corpus, settings: EmbeddingSettings, earlier: WordVectors | None, checkpoints: Checkpoints, run: RunSettings
 ) -> Word2Vec:
     trainer = trainer_class(run)(corpus, settings, run)
-    identity = {"corpus": corpus.fingerprint(), "seed": run.seed, "chunks": trainer.chunks} | dataclasses.asdict(
-        settings
-    )
+    identity = {"corpus": corpus.fingerprint(), "seed": run.seed} | dataclasses.asdict(settings)
     if checkpoint := checkpoints.begin(identity):
         trainer.restore(checkpoint)
         del checkpoint  # Windows cannot replace a file that is mapped

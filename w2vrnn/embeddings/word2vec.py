@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,7 @@ from w2vrnn.checkpoints import Checkpoints
 from w2vrnn.compute.host import LANES
 from w2vrnn.compute.memory import aligned_zeros, require_memory, round_up
 from w2vrnn.compute.threads import available_cores, run_parts
-from w2vrnn.embeddings import kernels, subwords, tables
+from w2vrnn.embeddings import kernels, sampling, subwords, tables
 from w2vrnn.embeddings.settings import EmbeddingSettings
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.settings import CheckpointSettings, RunSettings
@@ -22,7 +23,9 @@ from w2vrnn.text.vocabulary import FIRST_WORD
 
 CHUNK, CHUNK_WORK = 4096, 2e9  # tokens, and at most multiplications, in one call: short enough for Ctrl-C
 TOKENS_PER_THREAD = 20_000
-HOT_ROWS, MERGE_EVERY, HOT_FROM_THREADS = 512, 16, 3
+HOT_ROWS = 4096
+UNMERGED_USES = 64  # of one hot row, over all threads: with more, their summed changes overshoot
+REUSE = 4
 MOST_SOFTMAX_WORDS = 10_000
 HOPELESS_NORM = 1e4
 
@@ -44,7 +47,8 @@ class Word2Vec:
             )
         self.threads = min(run.threads or available_cores(), max(len(corpus.ids) // TOKENS_PER_THREAD, 1))
         self.model = self._build()
-        self.inputs, self.outputs = (flat.reshape(-1, self.model.width)[:, : settings.dim] for flat in self.model[:2])
+        inputs, outputs = (flat.reshape(-1, self.model.width)[:, : settings.dim] for flat in self.model[:2])
+        self.inputs, self.outputs = inputs[: words + len(self.hashes)], outputs[:words]
         rng = np.random.default_rng(run.seed)
         for start in range(0, len(self.inputs), 8192):
             block = self.inputs[start : start + 8192]
@@ -52,7 +56,9 @@ class Word2Vec:
 
         longest_path = int(np.diff(self.model.path_starts).max(initial=0))
         self.most_rows = {"ns": 1 + settings.negatives, "hs": longest_path, "softmax": words}[settings.loss]
-        self.chunk = int(min(max(CHUNK_WORK / (3 * self.most_rows * (settings.window + 1) * settings.dim), 64), CHUNK))
+        self.chunk = int(
+            min(max(CHUNK_WORK / (3 * self.most_rows * (settings.window + 1) * max(settings.dim, 64)), 64), CHUNK)
+        )
         self.chunks = -(-len(corpus.ids) // self.chunk)
         self.done, self.loss, self.predictions = 0, 0.0, 0  # chunks in all, and sums over the current epoch
         self.history: list[dict[str, float]] = []
@@ -66,13 +72,14 @@ class Word2Vec:
             owners = np.concatenate([owners, users + FIRST_WORD])
             members = np.concatenate([members, rows + words])[np.argsort(owners, kind="stable")]
         require_memory(4 * width * (4 * words + 2 * len(self.hashes)), "This model", "Lower --dim, or set --max-vocab.")
-        hot = min(HOT_ROWS, words) if self.threads >= HOT_FROM_THREADS else 0
+        hot = min(HOT_ROWS, words) if self.threads > 1 else 0
+        private = self.threads * (3 + 2 * hot)
         path_starts, paths = (
             tables.huffman_paths(counts) if settings.loss == "hs" else (np.zeros(1, np.int64), np.zeros(0, np.int32))
         )
         return tables.Model(
-            inputs=aligned_zeros((words + len(self.hashes)) * width),
-            outputs=aligned_zeros((words + self.threads * (3 + 2 * hot)) * width),
+            inputs=aligned_zeros((words + len(self.hashes) + private) * width),
+            outputs=aligned_zeros((words + private) * width),
             member_starts=np.concatenate([[0], np.bincount(owners).cumsum()]),
             members=members * width,
             keep=(tables.keep_chances(counts, settings.subsample) * 2**32).astype(np.int64),
@@ -82,26 +89,34 @@ class Word2Vec:
             width=width,
             window=settings.window,
             negatives=settings.negatives if settings.loss == "ns" else 0,
+            reuse=REUSE,
             cbow=settings.arch == "cbow",
-            loss=tables.LOSSES[settings.loss],
+            softmax=settings.loss == "softmax",
             hot=hot,
-            merge_every=MERGE_EVERY,
+            merge_every=1 << max(UNMERGED_USES // self.threads, 1).bit_length() - 1,
         )
 
     def _workspace(self, part: int) -> kernels.Workspace:
-        model, groups = self.model, -(-self.most_rows // kernels.GROUP)
+        model, groups = self.model, -(-self.most_rows // sampling.GROUP)
         slots = 1 << (2 * model.window).bit_length()
+        private_inputs, private = (
+            (len(rows) + part * (3 + 2 * model.hot) + 1) * model.width for rows in (self.inputs, self.outputs)
+        )
+        members = model.members.copy()
+        members[model.member_starts[: model.hot]] += private_inputs + model.width
         return kernels.Workspace(
-            kept=aligned_zeros(self.chunk + 16, np.int32),
-            noise=aligned_zeros((self.chunk + 16) * model.negatives, np.int32),
+            kept=aligned_zeros(self.chunk, np.int32),
+            radii=aligned_zeros(self.chunk, np.int32),
+            group_starts=aligned_zeros(self.chunk + 1, np.int64),
+            rows=aligned_zeros((self.chunk * groups + kernels.GROUPS_AHEAD) * sampling.GROUP, np.int64),
+            signs=aligned_zeros(self.chunk * groups * sampling.SIGNS),
+            pool=aligned_zeros(sampling.POOL * (1 + model.negatives), np.int32),
             ring=aligned_zeros(2 * (slots + 1) * model.width),
-            places=aligned_zeros(2 * model.window + 16, np.int64),
-            rows=aligned_zeros(groups * kernels.GROUP + 16, np.int64),
-            signs=aligned_zeros(groups * kernels.SIGNS),
-            errors=aligned_zeros(groups * (model.window + 1) * kernels.SIGNS),
-            uses=aligned_zeros(model.hot + 16, np.int64),
-            due=aligned_zeros(groups * kernels.GROUP + 16, np.int64),
-            private=(self.words + part * (3 + 2 * model.hot) + 1) * model.width,
+            places=aligned_zeros(2 * model.window + 1, np.int64),
+            errors=aligned_zeros(groups * 2 * model.window * sampling.SLOTS),
+            members=members,
+            private_inputs=private_inputs,
+            private=private,
         )
 
     def epoch_plan(self, epoch: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -113,19 +128,26 @@ class Word2Vec:
 
     def train_some(self, pause: Callable[[], bool], report: Callable[[int], None]) -> None:
         """Goes on until the epoch ends or `pause` says so. `report` is told how many of the epoch's chunks are done."""
-        epoch, first = divmod(self.done, self.chunks)
+        model, (epoch, first) = self.model, divmod(self.done, self.chunks)
         (starts, rates, seeds), turns, aborted = self.epoch_plan(epoch), itertools.count(first), []
+        lock = threading.Lock()
+
+        def merge(space: kernels.Workspace) -> None:
+            with lock:
+                kernels.merge_hot_rows(model.inputs, space.private_inputs, model.hot, model.width)
+                kernels.merge_hot_rows(model.outputs, space.private, model.hot, model.width)
 
         def work(part: int) -> tuple[float, int, int]:
             space, loss, predictions, chunks = self._workspace(part), 0.0, 0, 0
-            kernels.merge_hot_rows(self.model, space.private)
+            merge(space)
             while not (chunks and (aborted or pause() or math.isnan(loss))) and (turn := next(turns)) < self.chunks:
                 ids = self.corpus.ids[starts[turn] : starts[turn] + self.chunk]
-                chunk_loss, count = kernels.train_chunk(ids, self.model, space, rates[turn], seeds[turn])
+                positions = sampling.sample_chunk(ids, model, space, seeds[turn])
+                chunk_loss, count = kernels.train_chunk(model, space, positions, rates[turn])
                 loss, predictions, chunks = loss + chunk_loss, predictions + count, chunks + 1
                 if part == 0 and chunks % 8 == 0:
                     report(turn)
-            kernels.merge_hot_rows(self.model, space.private)
+            merge(space)
             return loss, predictions, chunks
 
         for loss, predictions, chunks in run_parts(work, self.threads, lambda: aborted.append(True)):
@@ -161,9 +183,9 @@ class Word2Vec:
                             "Epoch %d of %d: loss %.4f", len(self.history), epochs, self.history[-1]["train_loss"]
                         )
                 if stop or saver.due:
-                    self._require_finite()
-                    saver.write(self._progress(), self._weights(), stop)
-        self._require_finite()
+                    self._collect_checked()
+                    saver.write(self._progress() | {"chunks": self.chunks}, self._weights(), stop)
+        self._collect_checked()
         if not any(entry["train_loss"] for entry in self.history):
             raise W2vrnnError(
                 "No two words ever shared a window, so nothing was learned. Windows stop at line ends; "
@@ -173,7 +195,11 @@ class Word2Vec:
     def _diverged(self) -> bool:
         return not abs(self.inputs[FIRST_WORD, 0]) < HOPELESS_NORM
 
-    def _require_finite(self) -> None:
+    def collect(self) -> None:
+        """Brings `inputs` and `outputs` up to date, if training runs on another device."""
+
+    def _collect_checked(self) -> None:
+        self.collect()
         if not all(
             abs(float(extreme)) < HOPELESS_NORM for flat in self.model[:2] for extreme in (flat.min(), flat.max())
         ):
@@ -186,13 +212,14 @@ class Word2Vec:
         return {name: getattr(self, name) for name in ("done", "loss", "predictions", "history")}
 
     def _weights(self) -> dict[str, np.ndarray]:
-        return {"inputs": self.inputs, "outputs": self.outputs[: self.words]}
+        return {"inputs": self.inputs, "outputs": self.outputs}
 
     def restore(self, checkpoint: ModelFile) -> None:
         for name, array in self._weights().items():
             array[:] = checkpoint.tensor(name, array.shape)
         with checkpoint.reading():
             vars(self).update({name: checkpoint.metadata[name] for name in self._progress()})
+            self.done = self.done * self.chunks // checkpoint.metadata["chunks"]  # a GPU's chunks are shorter
         progress.log.info("Resuming in epoch %d.", len(self.history) + 1)
 
     def word_vectors(self) -> np.ndarray:

@@ -13,18 +13,42 @@ REFERENCE_STEPS = 4150
 LEAST_STEPS = 300
 
 COMMON: dict[str, Any] = {
-    "cell": "lstm", "layers": 1, "hidden": 512, "dim": 256, "tie": True, "batch_size": 32, "bptt": 35,
-    "lr": 0.01, "weight_decay": 0.08, "noise_words": 1024, "variational": False, "activation_penalty": 0,
-    "layer_dropout": 0.2, "weight_dropout": 0, "word_dropout": 0,
+    "cell": "lstm",
+    "layers": 1,
+    "hidden": 512,
+    "dim": 256,
+    "tie": True,
+    "batch_size": 32,
+    "bptt": 35,
+    "lr": 0.01,
+    "weight_decay": 0.08,
+    "noise_words": 1024,
+    "variational": False,
+    "activation_penalty": 0,
+    "layer_dropout": 0.2,
+    "weight_dropout": 0,
+    "word_dropout": 0,
 }
 WORDS: dict[str, dict[str, Any]] = {
     "fast": {"epochs": 2, "input_dropout": 0.05, "dropout": 0.1},
     "default": {"epochs": 5, "input_dropout": 0.2, "dropout": 0.3},
     "long": {"epochs": 10, "input_dropout": 0.3, "dropout": 0.35, "weight_dropout": 0.2, "variational": True},
     "large": {
-        "layers": 2, "hidden": 768, "dim": 384, "batch_size": 20, "bptt": 70, "epochs": 30, "lr": 0.004,
-        "input_dropout": 0.5, "dropout": 0.5, "layer_dropout": 0.25, "weight_dropout": 0.5, "word_dropout": 0.1,
-        "weight_decay": 0.1, "variational": True, "activation_penalty": 1,
+        "layers": 2,
+        "hidden": 768,
+        "dim": 384,
+        "batch_size": 20,
+        "bptt": 70,
+        "epochs": 30,
+        "lr": 0.004,
+        "input_dropout": 0.5,
+        "dropout": 0.5,
+        "layer_dropout": 0.25,
+        "weight_dropout": 0.5,
+        "word_dropout": 0.1,
+        "weight_decay": 0.1,
+        "variational": True,
+        "activation_penalty": 1,
     },
 }
 CHARACTERS: dict[str, dict[str, Any]] = {

@@ -47,7 +47,10 @@ class Embedding:
         vectors = ops.gather(self.table.value, ids)
 
         def backward(d_vectors: Array) -> None:
-            ops.scatter_add(self.table.gradient, ids, d_vectors if scale is None else ops.multiply(d_vectors, scale))
+            with ops.aside():
+                ops.scatter_add(
+                    self.table.gradient, ids, d_vectors if scale is None else ops.multiply(d_vectors, scale)
+                )
 
         return vectors if scale is None else ops.multiply(vectors, scale, vectors), backward
 

@@ -26,7 +26,7 @@ class Softmax:
         return ops.log_partition(features, self.weights.value, self.bias.value, targets, own) - own
 
     def backpropagate(self, ops: ArrayOps, features: Array, targets: Array, noise: Inputs) -> tuple[Array, Array]:
-        """The losses, and their sum's gradient by the features. Uses the arrays of `Noise.draw`, if `noise` has them."""
+        """The losses, and their sum's gradient by the features. `noise` may hold the arrays of `Noise.draw`."""
         weights, bias, d_features = self.weights, self.bias, ops.empty(*features.shape)
         own, vectors = self._target_logits(ops, features, targets)
         if "noise" in noise:
@@ -38,16 +38,18 @@ class Softmax:
             totals = ops.log_partition(
                 features, rivals, offsets, noise["noise_hits"], own, (d_features, d_rivals, d_offsets)
             )
-            ops.scatter_add(weights.gradient, noise["noise"], d_rivals)
-            ops.scatter_add(bias.gradient, noise["noise"], d_offsets)
+            with ops.aside():
+                ops.scatter_add(weights.gradient, noise["noise"], d_rivals)
+                ops.scatter_add(bias.gradient, noise["noise"], d_offsets)
         else:
             gradients = d_features, weights.gradient, bias.gradient
             totals = ops.log_partition(features, weights.value, bias.value, targets, own, gradients)
         losses = totals - own
         d_own = ops.xp.expm1(-losses)
         d_features += ops.multiply(vectors, d_own[:, None], vectors)
-        ops.scatter_add(weights.gradient, targets, ops.multiply(features, d_own[:, None], vectors))
-        ops.scatter_add(bias.gradient, targets, d_own)
+        with ops.aside():
+            ops.scatter_add(weights.gradient, targets, ops.multiply(features, d_own[:, None], vectors))
+            ops.scatter_add(bias.gradient, targets, d_own)
         return losses, d_features
 
 

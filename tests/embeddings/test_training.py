@@ -1,0 +1,141 @@
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import w2vrnn
+from w2vrnn.errors import Interrupted, SettingsError, W2vrnnError
+from w2vrnn.text import tales
+
+TALES = tales.split("tales-en.toml", "train")
+FEW = TALES[:3000]
+MEN, WOMEN = "king prince duke boy wizard monk father", "queen princess duchess girl witch nun mother"
+
+
+def right_answers(vectors):
+    return sum(vectors.analogy(a, "man", "woman")[0].word == b for a, b in zip(MEN.split(), WOMEN.split()))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"arch": "cbow"},
+        {"loss": "hs"},
+        {"arch": "cbow", "loss": "hs"},
+        {"subwords": "3-5"},
+        {"dim": 37, "negatives": 14, "window": 8},
+    ],
+    ids=str,
+)
+def test_analogies_are_learned_and_the_loss_falls(device, options):
+    vectors = w2vrnn.train_embeddings(TALES, epochs=5, device=device, threads=2, **options)
+    assert right_answers(vectors) >= 6
+    losses = [entry["train_loss"] for entry in vectors.details["history"]]
+    assert len(losses) == 5
+    assert losses[-1] < losses[0]
+
+
+@pytest.mark.parametrize("options", [{"arch": "svd"}, {"arch": "cbow", "loss": "softmax", "epochs": 2}], ids=str)
+def test_the_baselines_learn_analogies(options):
+    assert right_answers(w2vrnn.train_embeddings(TALES, **options)) >= 6
+
+
+def test_korean_analogies_are_learned():
+    vectors = w2vrnn.train_embeddings(dataset="tales-ko", epochs=5)
+    assert vectors.analogy("왕", "남자", "여자")[0].word == "여왕"
+    assert vectors.analogy("파리", "프랑스", "한국")[0].word == "서울"
+
+
+@pytest.mark.parametrize(("loss", "expected"), [("ns", 4 * math.log(2)), ("hs", 8 * math.log(2))])
+def test_the_loss_of_an_untrained_model_is_that_of_chance(device, loss, expected):
+    words = [str(n % 256) for n in range(256 * 40)]
+    vectors = w2vrnn.train_embeddings([words], loss=loss, negatives=3, lr=1e-12, epochs=1, subsample=0, device=device)
+    assert vectors.details["history"][0]["train_loss"] == pytest.approx(expected, rel=0.005)
+
+
+def test_every_token_of_a_long_line_is_trained(device):
+    vectors = w2vrnn.train_embeddings(["a " * 10_000 + "x y " * 50], center=False, device=device)
+    assert vectors.details["training"]["tokens"] == 10_100
+    assert np.abs(vectors.extras["outputs"]).min(axis=1).all()
+    assert min(np.linalg.norm(vectors[word]) for word in "xy") > 0.3
+
+
+def test_windows_stop_at_line_ends(device):
+    with pytest.raises(W2vrnnError, match="shared a window"):
+        w2vrnn.train_embeddings(["a", "b", "c"] * 50, device=device)
+
+
+@pytest.mark.parametrize(
+    ("lines", "options", "message"),
+    [
+        ([], {}, "empty"),
+        (["a a b"], {"min_count": 5}, "highest count is 2"),
+        (["a a a"], {}, "highest count is 3"),
+        (FEW, {"lr": 1e30}, "Lower --lr"),
+        (FEW, {"window": 0}, "--window"),
+        (FEW, {"lr": math.nan}, "--lr"),
+        (FEW, {"subwords": "6-3"}, "--subwords"),
+        ([f"w{n} " * 5 for n in range(10_100)], {"loss": "softmax"}, "at most 10,000"),
+    ],
+)
+def test_bad_input_is_explained_and_writes_nothing(lines, options, message):
+    with pytest.raises(W2vrnnError, match=message):
+        w2vrnn.train_embeddings(lines, "out", **options)
+    assert not list(Path().iterdir())
+
+
+def test_a_stopped_run_resumes_to_the_same_vectors(stop_after):
+    options = {"threads": 1, "epochs": 6}
+    unbroken = w2vrnn.train_embeddings(FEW, **options)
+    with pytest.raises(Interrupted, match="--resume"), stop_after("Training vectors", 2):
+        w2vrnn.train_embeddings(FEW, "out", **options)
+    with pytest.raises(SettingsError, match="window was 5 and is now 3"):
+        w2vrnn.train_embeddings(FEW, "out", resume=True, window=3, **options)
+    with pytest.raises(SettingsError, match="corpus was"):
+        w2vrnn.train_embeddings(FEW[1:], "out", resume=True, **options)
+    np.testing.assert_array_equal(w2vrnn.train_embeddings(FEW, "out", resume=True, **options).vectors, unbroken.vectors)
+    assert [path.name for path in Path().iterdir()] == ["out"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")])
+def test_checkpoints_move_between_devices(stop_after, devices):
+    with pytest.raises(Interrupted), stop_after("Training vectors", 10):
+        w2vrnn.train_embeddings(TALES, "out", epochs=6, device=devices[0])
+    vectors = w2vrnn.train_embeddings(TALES, "out", epochs=6, device=devices[1], resume=True)
+    assert len(vectors.details["history"]) == 6
+    assert right_answers(vectors) >= 6
+
+
+@pytest.mark.parametrize("subwords", ["none", "3-4"])
+@pytest.mark.parametrize("foreign", [False, True])
+def test_continuing_keeps_old_words_and_adds_new_ones(subwords, foreign):
+    earlier = w2vrnn.train_embeddings(FEW, "old", dim=20, epochs=2, subwords=subwords)
+    if foreign:
+        w2vrnn.export("old", "old", overwrite=True)
+    later = w2vrnn.train_embeddings(["the king met a dragon"] * 9, init_from="old", lr=1e-9, center=False)
+    assert set(later.words) == {*earlier.words, "dragon"}
+    shift = 0 if foreign else earlier.extras["mean"]
+    np.testing.assert_allclose([later[word] for word in earlier.words], earlier.vectors + shift, atol=1e-4)
+
+
+def test_subwords_give_vectors_to_unseen_words():
+    w2vrnn.train_embeddings(dataset="tales-ko", output="ko", subwords="3-6", epochs=3)
+    vectors = w2vrnn.load_vectors("ko")
+    assert "할머니께" not in vectors.words
+    assert vectors.similar("할머니께")[0].word.startswith("할머니")
+    assert "zzzz" not in vectors
+
+
+def test_phrases_are_joined():
+    rng = np.random.default_rng(0)
+    lines = [
+        " ".join([*(f"w{n}" for n in rng.integers(30, size=9)), "new york" if n % 9 else "new", "."])
+        for n in range(300)
+    ]
+    vectors = w2vrnn.train_embeddings(lines, phrases=True, epochs=1)
+    assert [word for word in vectors.words if "_" in word or word == "york"] == ["new_york"]
+    assert vectors.extras["counts"][vectors.row("new")] == 34
+    assert np.dot(vectors.embed("New York"), vectors["new_york"]) == pytest.approx(np.linalg.norm(vectors["new_york"]))
