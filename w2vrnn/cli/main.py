@@ -1,5 +1,7 @@
 """The `w2vrnn` command: gathers the commands, and turns errors and signals into messages and exit codes."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -59,5 +61,7 @@ def run() -> None:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    gc.set_threshold(200_000)  # importing Numba and reading a vocabulary make many objects, and little garbage
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, _terminate)
     main(prog_name="w2vrnn", windows_expand_args=False, color=False if os.environ.get("NO_COLOR") else None)

@@ -63,7 +63,8 @@ class _Cache(caching.FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            compiled = super().load_overload(signature, context)
+            # Not `super()`, which first imports all of Numba's typing rules: half a second that loading does not need.
+            compiled = self._load_overload(signature, context)
         except Exception:
             compiled = None
             with suppress(OSError):

@@ -138,13 +138,15 @@ def multiply(
     add_at, add_stride = add_layout
     for v in range(VECTORS):
         store(scratch, ZEROS_AT + v * LANES, splat(0))
+    # Blocks are of near-equal size, because a small last one would stream the right operand for little work.
     blocks = (depth - 1) // (BLOCK_WORDS << narrow) + 1
     block_depth = (depth - 1) // (2 * blocks) * 2 + 2
+    block_rows = (rows - 1) // (((rows - 1) // BLOCK_ROWS + 1) * ROWS) * ROWS + ROWS
     for k in range(0, depth, block_depth):
         part = min(block_depth, depth - k)
         words = (part + narrow) >> narrow
-        for top in range(0, rows, BLOCK_ROWS):
-            height = min(BLOCK_ROWS, rows - top)
+        for top in range(0, rows, block_rows):
+            height = min(block_rows, rows - top)
             corner = left_at + top * left_stride + k * depth_stride, left_stride, depth_stride
             row_stride, word_stride = _copy_left(left, corner, height, part, narrow, scratch)
             for column in range(0, columns, PANEL):

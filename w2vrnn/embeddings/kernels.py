@@ -99,8 +99,11 @@ def _six(rows: np.ndarray, first: int) -> tuple[int, ...]:
 
 
 @inline
-def _add(array: np.ndarray, at: int, change: Vector) -> None:
-    store(array, at, load(array, at) + change)
+def _add(array: np.ndarray, at: int, change: Vector) -> Vector:
+    """Returns what was there before."""
+    before = load(array, at)
+    store(array, at, before + change)
+    return before
 
 
 @inline
@@ -127,10 +130,7 @@ def _learn(
             load(w, r5 + d),
         )
         c0 = c1 = c2 = c3 = c4 = c5 = splat(0)
-        # A later group's rows are asked for a few lines at a time: a burst would stall until they came.
-        if d % LINE == 0:
-            for k in range(GROUP):
-                prefetch(w, rows[u64(first + GROUPS_AHEAD * GROUP + k)] + d)
+        _fetch_ahead(w, rows, first, d)
         for j in range(size):
             place, e = places[u64(j)] + d, at + j * SLOTS
             v = new = load(x, place)
@@ -144,6 +144,33 @@ def _learn(
         # Added to what is there now, so that a row drawn twice, or changed by another thread, loses nothing.
         _add(w, r0 + d, c0), _add(w, r1 + d, c1), _add(w, r2 + d, c2)
         _add(w, r3 + d, c3), _add(w, r4 + d, c4), _add(w, r5 + d, c5)
+
+
+@inline
+def _learn_one(
+    x: np.ndarray, place: int, w: np.ndarray, rows: np.ndarray, first: int, width: int, errors: np.ndarray, at: int
+) -> None:
+    """The same update for a single input, where it is the errors that stay in registers."""
+    r0, r1, r2, r3, r4, r5 = _six(rows, first)
+    e0, e1, e2 = load_splat(errors, at), load_splat(errors, at + 1), load_splat(errors, at + 2)
+    e3, e4, e5 = load_splat(errors, at + 3), load_splat(errors, at + 4), load_splat(errors, at + 5)
+    for d in range(0, width, LANES):
+        _fetch_ahead(w, rows, first, d)
+        v = load(x, place + d)
+        even = v + e0 * _add(w, r0 + d, e0 * v) + e2 * _add(w, r2 + d, e2 * v) + e4 * _add(w, r4 + d, e4 * v)
+        store(
+            x,
+            place + d,
+            even + (e1 * _add(w, r1 + d, e1 * v) + e3 * _add(w, r3 + d, e3 * v) + e5 * _add(w, r5 + d, e5 * v)),
+        )
+
+
+@inline
+def _fetch_ahead(w: np.ndarray, rows: np.ndarray, first: int, d: int) -> None:
+    """Asks for a later group's rows a few lines at a time: a burst would stall until they came."""
+    if d % LINE == 0:
+        for k in range(GROUP):
+            prefetch(w, rows[u64(first + GROUPS_AHEAD * GROUP + k)] + d)
 
 
 @inline
@@ -212,13 +239,15 @@ def _mean(
     source: np.ndarray, members: np.ndarray, first: int, last: int, width: int, out: np.ndarray, at: int, again: int
 ) -> None:
     """Stores the mean of some rows at two places."""
-    share = splat(1 / (last - first))
-    for d in range(0, width, LANES):
-        total = load(source, members[u64(first)] + d)
+    share = splat(np.float32(1) / np.float32(last - first))
+    for d in range(0, width, 2 * LANES):  # two vectors at a time, which are one and the same at an odd end
+        e = min(d + LANES, width - LANES)
+        low, high = load(source, members[u64(first)] + d), load(source, members[u64(first)] + e)
         for k in range(first + 1, last):
-            total += load(source, members[u64(k)] + d)
-        store(out, at + d, total * share)
-        store(out, again + d, total * share)
+            low, high = low + load(source, members[u64(k)] + d), high + load(source, members[u64(k)] + e)
+        for place in at, again:
+            store(out, place + d, low * share)
+            store(out, place + e, high * share)
 
 
 @inline
@@ -294,7 +323,10 @@ def train_chunk(model: Model, space: Workspace, count: int, rate: np.float32) ->
                     errors, group * stride, size, signs, (first + group) * SIGNS, rate, odds, bits
                 )
         for group in range(groups):
-            _learn(ring, places, size, outputs, rows, (first + group) * GROUP, width, errors, group * stride)
+            if size == 1:
+                _learn_one(ring, places[0], outputs, rows, (first + group) * GROUP, width, errors, group * stride)
+            else:
+                _learn(ring, places, size, outputs, rows, (first + group) * GROUP, width, errors, group * stride)
         predictions += size
         if model.cbow:
             _spread(ring, places, 1, context + 1, width, ring, mean, mean + half)

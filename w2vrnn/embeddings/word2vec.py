@@ -23,9 +23,9 @@ from w2vrnn.text.vocabulary import FIRST_WORD
 
 CHUNK, CHUNK_WORK = 4096, 2e9  # tokens, and at most multiplications, in one call: short enough for Ctrl-C
 TOKENS_PER_THREAD = 20_000
-HOT_ROWS = 4096
+HOT_ROWS = 32_768  # copies, over all threads
 UNMERGED_USES = 64  # of one hot row, over all threads: with more, their summed changes overshoot
-REUSE = 4
+REUSE = 8
 MOST_SOFTMAX_WORDS = 10_000
 HOPELESS_NORM = 1e4
 
@@ -72,7 +72,7 @@ class Word2Vec:
             owners = np.concatenate([owners, users + FIRST_WORD])
             members = np.concatenate([members, rows + words])[np.argsort(owners, kind="stable")]
         require_memory(4 * width * (4 * words + 2 * len(self.hashes)), "This model", "Lower --dim, or set --max-vocab.")
-        hot = min(HOT_ROWS, words) if self.threads > 1 else 0
+        hot = min(HOT_ROWS // self.threads, words) if self.threads > 1 else 0
         private = self.threads * (3 + 2 * hot)
         path_starts, paths = (
             tables.huffman_paths(counts) if settings.loss == "hs" else (np.zeros(1, np.int64), np.zeros(0, np.int32))
@@ -96,7 +96,7 @@ class Word2Vec:
             merge_every=1 << max(UNMERGED_USES // self.threads, 1).bit_length() - 1,
         )
 
-    def _workspace(self, part: int) -> kernels.Workspace:
+    def workspace(self, part: int) -> kernels.Workspace:
         model, groups = self.model, -(-self.most_rows // sampling.GROUP)
         slots = 1 << (2 * model.window).bit_length()
         private_inputs, private = (
@@ -138,7 +138,7 @@ class Word2Vec:
                 kernels.merge_hot_rows(model.outputs, space.private, model.hot, model.width)
 
         def work(part: int) -> tuple[float, int, int]:
-            space, loss, predictions, chunks = self._workspace(part), 0.0, 0, 0
+            space, loss, predictions, chunks = self.workspace(part), 0.0, 0, 0
             merge(space)
             while not (chunks and (aborted or pause() or math.isnan(loss))) and (turn := next(turns)) < self.chunks:
                 ids = self.corpus.ids[starts[turn] : starts[turn] + self.chunk]

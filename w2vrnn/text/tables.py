@@ -52,7 +52,8 @@ def columns_if_table(name: str, head: Sequence[str]) -> list[str] | None:
     named_as_table = bool(SUFFIXES & set(PurePath(name.lower()).suffixes[-2:]))
     for delimiter in DELIMITERS:
         width, agreeing = _usual_width(head, delimiter)
-        header = next(cells for line in head if len(cells := _cells(line, delimiter)) == width)
+        rows = [cells for line in head if len(cells := _cells(line, delimiter)) == width]
+        header = next((cells for cells in rows if any(cells[1:])), rows[0])  # a title fills only the first cell
         if delimiter == "\t":  # but tabs also indent prose
             plausible = (
                 any(cell.strip() for cell in header[1:]) and sum(line[0] == "\t" for line in head) < agreeing / 2

@@ -1,0 +1,100 @@
+"""What only real processes show: imports, the compile cache, signals, pipes and locales."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from w2vrnn.cli.main import main
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+
+
+def start(*arguments, python=(), **environment):
+    command = [sys.executable, *python, "-m", "w2vrnn", *arguments]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    return subprocess.Popen(command, env=os.environ | environment, encoding="utf-8", **pipes)
+
+
+def finish(process, input=None, code=0):
+    output, messages = process.communicate(input, timeout=300)
+    assert process.returncode == code, messages
+    assert "Traceback" not in messages
+    return output, messages
+
+
+@pytest.mark.parametrize("name", main.commands)
+def test_help_opens_with_an_example(cli, name):
+    assert cli(name, "--help").stdout.split("\n")[2].startswith(f"  Example: w2vrnn {name}")
+
+
+def test_help_needs_no_numpy_and_queries_no_numba():
+    assert "numpy" not in finish(start("train-lm", "--help", python=["-X", "importtime"]))[1]
+    Path("v").write_text("a 1 0\nb 1 1\n")
+    output, imports = finish(start("similar", "a", "-m", "v", python=["-X", "importtime"]))
+    assert output == "b  0.7071\n"
+    assert "numba" not in imports
+
+
+def test_the_demo_runs_and_a_second_process_compiles_nothing(cli):
+    output = cli("demo").stdout
+    assert "synthetic" in output
+    assert all(f"\n{word} " in output for word in ("queen", "seoul", "wrote"))
+    assert float(output.split("\nPerplexity ")[1].split()[0]) < 2.5
+    for command in ["train-lm", "--max-steps", "2"], ["train-embeddings", "--epochs", "1"], ["sample"]:
+        assert "Compiling" not in finish(start(*command))[1]
+
+
+def test_it_runs_with_a_racing_damaged_or_unwritable_cache():
+    Path("c.txt").write_text("a b a")
+    runs = [start("build-vocab", "c.txt", "-o", f"v{n}", W2VRNN_CACHE="cache") for n in range(2)]
+    assert any("Compiling" in messages for _, messages in list(map(finish, runs)))
+    for path in Path("cache").rglob("*.nb?"):
+        path.write_bytes(path.read_bytes()[:40])
+    for cache, compiles in ("cache", True), ("cache", False), ("c.txt/cache", True):
+        assert ("Compiling" in finish(start("build-vocab", "c.txt", "-o", "v", W2VRNN_CACHE=cache))[1]) == compiles
+        assert Path("v").read_text() == "</s> 1\na 2\nb 1\n"
+
+
+def test_pipes_are_utf8_in_an_ascii_locale():
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": "ascii"}
+    finish(start("train-embeddings", "-", **locale), "a é😀\n" * 50)
+    assert finish(start("similar", "a", **locale))[0].startswith("é😀")
+
+
+@pytest.mark.parametrize(
+    "command", [["train-lm", "--max-steps", "5"], ["train-embeddings", "--epochs", "1", "--threads", "1"]], ids=str
+)
+def test_weights_do_not_depend_on_the_hash_seed(command):
+    from w2vrnn import storage
+
+    for seed in "12":
+        finish(start(*command, "-o", seed, PYTHONHASHSEED=seed))
+    first, second = ({name: array.tobytes() for name, array in storage.load(seed).tensors.items()} for seed in "12")
+    assert first == second
+
+
+@posix
+@pytest.mark.parametrize(("command", "number"), [("train-lm", signal.SIGTERM), ("train-embeddings", signal.SIGINT)])
+def test_a_signal_leaves_a_checkpoint(command, number):
+    process = start(command, "-", "--epochs", "10000000", "-o", "m")
+    process.stdin.write("a b c d e f\n" * 100)
+    process.stdin.close()
+    process.stdin = None
+    next(line for line in process.stderr if line.startswith("Epoch"))
+    process.send_signal(number)
+    assert "--resume" in finish(process, code=128 + number)[1]
+    assert [path.name for path in Path().iterdir()] == ["m.checkpoint"]
+
+
+@posix
+def test_a_closed_pipe_ends_quietly(cli):
+    cli("train-lm", "-", "--max-steps", 1, input="a b c")
+    process = start("sample", "--length", "10000000", "-q")
+    assert process.stdout.read(10)
+    process.stdout.close()
+    assert process.stderr.read() == ""
+    assert process.wait() in (0, 1)

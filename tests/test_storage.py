@@ -1,0 +1,81 @@
+import errno
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import w2vrnn
+from w2vrnn import storage
+from w2vrnn.errors import W2vrnnError
+
+MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
+
+
+def test_a_strided_tensor_is_saved_by_value_and_mapped_back():
+    storage.save("m", "toy", {"note": "한"}, {"t": MATRIX.T})
+    file = storage.load("m", "toy")
+    assert (file.metadata, file.tensor("t", (3, 2)).tolist()) == ({"note": "한"}, MATRIX.T.tolist())
+    assert not file.tensors["t"].flags.writeable
+    Path("plain").touch()
+    assert Path("m").stat().st_mode == Path("plain").stat().st_mode
+
+
+def test_earlier_files_are_kept_as_numbered_backups():
+    for text, overwrite in ("first", False), ("second", False), ("third", False), ("fourth", True):
+        with storage.replacing("m.txt", overwrite) as draft:
+            draft.write_text(text)
+    assert {path.name: path.read_text() for path in Path().iterdir()} == {
+        "m.1.txt": "first",
+        "m.2.txt": "second",
+        "m.txt": "fourth",
+    }
+
+
+def test_a_full_disk_leaves_the_earlier_model_intact(monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    Path("m").write_text("earlier")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(W2vrnnError, match="No space left"):
+        storage.save("m", "toy", {}, {"t": MATRIX}, overwrite=True)
+    assert [path.read_text() for path in Path().iterdir()] == ["earlier"]
+
+
+def test_an_unwritable_output_is_refused_before_the_corpus_is_read():
+    Path("file").touch()
+    for train in w2vrnn.train_lm, w2vrnn.train_embeddings, w2vrnn.build_vocab:
+        with pytest.raises(W2vrnnError, match="Cannot write"):
+            train("no such corpus", "file/model")
+
+
+def test_each_kind_of_wrong_file_is_told_apart():
+    storage.save("other", "embeddings", {}, {"t": MATRIX})
+    storage.save("newer", "lm", {"format_version": 99}, {})
+    storage.save("hollow", "lm", {}, {})
+    safetensors.numpy.save_file({"t": MATRIX}, "foreign")
+    Path("cut").write_bytes(Path("other").read_bytes()[:-4])
+    causes = {
+        "other": "kind 'embeddings'",
+        "newer": "Upgrade",
+        "hollow": "damaged",
+        "foreign": "not a w2vrnn",
+        "cut": "truncated",
+        "absent": "no model",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(W2vrnnError, match=cause):
+            w2vrnn.load_lm(name)
+
+
+@pytest.mark.parametrize(
+    "change", [{"hidden": 9}, {"layers": 2}, {"cell": "gru"}, {"cell": "new"}, {"dim": None}], ids=str
+)
+def test_a_model_that_contradicts_its_settings_never_reaches_a_kernel(change):
+    w2vrnn.train_lm(["a b c"], "lm", hidden=8, max_steps=1)
+    file = storage.load("lm")
+    storage.save("bad", "lm", file.metadata | {"settings": file.metadata["settings"] | change}, file.tensors)
+    with pytest.raises(W2vrnnError, match="damaged"):
+        w2vrnn.load_lm("bad")

@@ -1,0 +1,137 @@
+"""Files as people save them give the same tokens as clean ones, or a message that names the cause."""
+
+import bz2
+import gzip
+import io
+import json
+import lzma
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import w2vrnn
+from w2vrnn.errors import W2vrnnError
+from w2vrnn.text import files, sources
+from w2vrnn.text.settings import ReadSettings
+
+CLEAN = "나 는\n나 도\n"
+
+
+def read(data, name="c.txt", **options):
+    Path(name).write_bytes(data if isinstance(data, bytes) else data.encode())
+    return "".join(sources.read(name, ReadSettings(**options)))
+
+
+def zipped():
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("a.txt", CLEAN)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("block", [5, files.BLOCK])
+@pytest.mark.parametrize(
+    ("data", "name"),
+    [
+        ("\ufeff나 는\r\n나 도\r\n", "c.txt"),
+        ("나 는\r\n나 도\r\n".encode("utf-16"), "c.txt"),
+        ("\ufeff나 는\n나 도".encode("utf-16-be"), "c.txt"),
+        ("나 는\r나 도\r", "c.txt"),
+        ("나 는\r\n\ufeff나 도", "c.txt"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "c.txt.gz"),
+        (bz2.compress(CLEAN.encode()), "c.txt.bz2"),
+        (lzma.compress(CLEAN.encode()), "c.txt.xz"),
+    ],
+    ids=range(8),
+)
+def test_every_form_reads_as_the_clean_file(monkeypatch, block, data, name):
+    monkeypatch.setattr(files, "BLOCK", block)
+    assert read(data, name) == CLEAN
+
+
+def test_cp949_is_named_with_its_line_and_then_read():
+    data = b"one\r\ntwo\r\n" + bytes.fromhex("C7 D1 B1 B9 BE EE")
+    with pytest.raises(W2vrnnError, match=r"c\.txt, line 3.*--encoding cp949"):
+        read(data)
+    assert read(data, encoding="cp949") == "one\ntwo\n한국어\n"
+
+
+@pytest.mark.parametrize(
+    ("data", "name", "cause"),
+    [
+        (gzip.compress(CLEAN.encode() * 99, mtime=0)[:-12], "c.gz", "truncated"),
+        (zipped(), "c.docx", "zip archive"),
+        (b"%PDF-1.7\n", "c.txt", "PDF"),
+        (CLEAN.encode("utf-16-le"), "c.txt", "UTF-16 without"),
+        ("plain".encode("utf-16-be"), "c.txt", "UTF-16 without"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "c.txt", "Git LFS"),
+    ],
+    ids=range(6),
+)
+def test_files_that_are_not_text_are_named_for_what_they_are(data, name, cause):
+    with pytest.raises(W2vrnnError, match=cause):
+        read(data, name)
+
+
+def test_a_folder_gives_its_text_files_in_order_and_reports_the_rest(caplog):
+    for name, data in {
+        "b.txt": b"b",
+        "a/z.txt": b"a",
+        ".git/HEAD": b"ref",
+        ".DS_Store": b"\0",
+        "c.png": b"\x89PNG\0",
+    }.items():
+        Path("folder", name).parent.mkdir(exist_ok=True, parents=True)
+        Path("folder", name).write_bytes(data)
+    w2vrnn.build_vocab(["x"], "folder/models/vocab.txt")
+    w2vrnn.train_embeddings(["x y"], "folder/e.safetensors")
+    assert "".join(sources.read("folder", ReadSettings())) == "a\nb\n"
+    assert ".DS_Store, .git, c.png, e.safetensors, models" in caplog.text
+
+
+TEXTS = ['good, "very" good', "two lines", "", "좋다"]
+TABLES = {
+    "plain.csv": 'id,Text,label\n1,"good, ""very"" good",1\n2,"two\nlines",0\n3,,1\n4,좋다,0\n',
+    "excel.csv": '\ufeffReviews;;\r\n;;\r\nID;TEXT;Label\r\n1;"good, ""very"" good";1\r\n;;\r\n2;"two\r\nlines";0\r\n3;;1\r\n4;좋다;0',
+    "nsmc.txt": 'id\ttext\tlabel\n1\tgood, "very" good\t1\n2\ttwo lines\t0\n3\t\t1\n4\t좋다\t0\n',
+    "excel.tsv": 'id\ttext\n1\t"good, ""very"" good"\n2\t"two\nlines"\n3\t\n4\t좋다\n',
+    "rows.jsonl": "".join(json.dumps({"id": 1, "text": text or None}) + "\n" for text in TEXTS),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_gives_one_column_or_lists_them(name):
+    assert read(TABLES[name], name, text_column="text").split("\n")[:-1] == TEXTS
+    for options in {}, {"text_column": "review"}:
+        with pytest.raises(W2vrnnError, match=r"(?i)id, text"):
+            read(TABLES[name], name, **options)
+
+
+def test_stray_quotes_in_tsv_swallow_no_rows():
+    assert read('id\ttext\n1\t"open\n2\tplain\n3\tclose"\n', text_column="text") == '"open\nplain\nclose"\n'
+
+
+@pytest.mark.parametrize(("text", "line"), [('a,text\n1,fine\n2,"open\n3,x\n', 3), ("a,text\n1,one, two\n", 2)])
+def test_an_ambiguous_csv_row_is_refused_with_its_line(text, line):
+    with pytest.raises(W2vrnnError, match=f"line {line}"):
+        read(text, "t.csv", text_column="text")
+
+
+def test_a_table_without_a_header_takes_a_number_and_prose_is_no_table():
+    assert read("1\tfirst\n0\tsecond\n", text_column="2") == "first\nsecond\n"
+    for prose in "Well, yes\nOh, no\n", "\tIndented one\n\tIndented two\n", "trailing\t\ntabs\t\n":
+        assert read(prose) == prose
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 100])
+def test_paragraphs_join_wrapped_lines(size):
+    text = "\n one\ntwo \n three\n \n\nfour  five\n\n"
+    blocks = (text[at : at + size] for at in range(0, len(text), size))
+    assert "".join(sources.paragraphs(blocks)) == "one two three\nfour  five\n"
+
+
+def test_file_names_in_a_list_are_not_mistaken_for_text():
+    Path("a.txt").write_text("x")
+    with pytest.raises(W2vrnnError, match=r"pathlib\.Path"):
+        w2vrnn.build_vocab(["a.txt"])
+    assert w2vrnn.build_vocab([Path("a.txt"), "y y", ["new york"]]).vocabulary.words[2:] == ["y", "x", "new_york"]
