@@ -1,10 +1,11 @@
 """What applies to a saved model of any kind: its description, and export to other tools' formats."""
 
+import importlib.metadata
 import platform
 from pathlib import Path
 from typing import Any
 
-from w2vrnn import __version__, storage
+from w2vrnn import storage
 from w2vrnn.compute.threads import available_cores
 from w2vrnn.embeddings import formats
 from w2vrnn.embeddings.loading import load_vectors
@@ -40,7 +41,7 @@ def _machine() -> dict[str, Any]:
     except W2vrnnError as error:
         device = f"none. {error}"
     return {
-        "w2vrnn": __version__,
+        "w2vrnn": importlib.metadata.version("w2vrnn"),
         "python": platform.python_version(),
         "instructions": host.INSTRUCTIONS,
         "lanes": host.LANES,

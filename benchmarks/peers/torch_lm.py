@@ -46,7 +46,7 @@ def stepper(mode, device, threads, cell, words, width, layers, batch, bptt):
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             loss = step()
 
-        def run():
+        def run(keep=step):  # the graph reads and writes the memory that `step` holds
             graph.replay()
             return loss
 

@@ -102,7 +102,7 @@ def test_a_stopped_run_resumes_to_the_same_vectors(stop_after):
 @pytest.mark.gpu
 @pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")])
 def test_checkpoints_move_between_devices(stop_after, devices):
-    with pytest.raises(Interrupted), stop_after("Training vectors", 10):
+    with pytest.raises(Interrupted), stop_after("Training vectors", 2):
         w2vrnn.train_embeddings(TALES, "out", epochs=6, device=devices[0])
     vectors = w2vrnn.train_embeddings(TALES, "out", epochs=6, device=devices[1], resume=True)
     assert len(vectors.details["history"]) == 6

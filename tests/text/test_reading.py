@@ -65,8 +65,9 @@ def test_cp949_is_named_with_its_line_and_then_read():
         (CLEAN.encode("utf-16-le"), "c.txt", "UTF-16 without"),
         ("plain".encode("utf-16-be"), "c.txt", "UTF-16 without"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "c.txt", "Git LFS"),
+        (b'[\n  {\n    "id": 1\n  }\n]', "c.json", "one JSON document"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_files_that_are_not_text_are_named_for_what_they_are(data, name, cause):
     with pytest.raises(W2vrnnError, match=cause):

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from w2vrnn.compute import formulas
-from w2vrnn.compute.formulas import Cell
 
 Array = Any  # NumPy's or CuPy's
 Packed = Any  # a matrix in the form that its back end multiplies fastest
@@ -26,7 +25,8 @@ Inputs = Mapping[str, Array]
 class Unrolled:
     """The arrays of one cell running over a sequence."""
 
-    cell: type[Cell]
+    cell: Any
+    """A subclass of `Cell`."""
     own: Array
     """(len(cell.own), H)"""
     inputs: Array

@@ -15,7 +15,10 @@ from w2vrnn.compute.simd import I32, Builder, Value, emit_address, emit_call
 SPINS = 2000
 SPACING = 16  # counters on cache lines of their own
 
-_yield = ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
+if sys.platform == "win32":
+    _yield = ctypes.windll.kernel32.SwitchToThread
+else:
+    _yield = ctypes.CDLL(None).sched_yield
 llvmlite.binding.add_symbol("w2vrnn_yield", ctypes.cast(_yield, ctypes.c_void_p).value)
 
 

@@ -31,6 +31,8 @@ def read(path: FilePath) -> tuple[list[str], np.ndarray]:
         raise W2vrnnError(f"{path} is UTF-16. Vector files are UTF-8: save it again as that.")
     if head.startswith(b"\x80"):
         raise W2vrnnError(f"{path} is a pickle, perhaps gensim's own. Write it out with save_word2vec_format.")
+    if b"\r" in head and b"\n" not in head:
+        raise W2vrnnError(f"{path} ends its lines with CR alone. Save it again with LF or CRLF.")
     header = HEADER.match(head)
     body = head[header.end() :] if header else head
     first = body.lstrip(b"\r\n").split(b"\n", 1)[0]

@@ -129,8 +129,8 @@ class Word2Vec:
     def train_some(self, pause: Callable[[], bool], report: Callable[[int], None]) -> None:
         """Goes on until the epoch ends or `pause` says so. `report` is told how many of the epoch's chunks are done."""
         model, (epoch, first) = self.model, divmod(self.done, self.chunks)
-        (starts, rates, seeds), turns, aborted = self.epoch_plan(epoch), itertools.count(first), []
-        lock = threading.Lock()
+        (starts, rates, seeds), turns = self.epoch_plan(epoch), itertools.count(first)
+        lock, aborted = threading.Lock(), threading.Event()
 
         def merge(space: kernels.Workspace) -> None:
             with lock:
@@ -140,7 +140,10 @@ class Word2Vec:
         def work(part: int) -> tuple[float, int, int]:
             space, loss, predictions, chunks = self.workspace(part), 0.0, 0, 0
             merge(space)
-            while not (chunks and (aborted or pause() or math.isnan(loss))) and (turn := next(turns)) < self.chunks:
+            while (
+                not (chunks and (aborted.is_set() or pause() or math.isnan(loss)))
+                and (turn := next(turns)) < self.chunks
+            ):
                 ids = self.corpus.ids[starts[turn] : starts[turn] + self.chunk]
                 positions = sampling.sample_chunk(ids, model, space, seeds[turn])
                 chunk_loss, count = kernels.train_chunk(model, space, positions, rates[turn])
@@ -150,7 +153,7 @@ class Word2Vec:
             merge(space)
             return loss, predictions, chunks
 
-        for loss, predictions, chunks in run_parts(work, self.threads, lambda: aborted.append(True)):
+        for loss, predictions, chunks in run_parts(work, self.threads, aborted.set):
             self.loss, self.predictions, self.done = (
                 self.loss + loss,
                 self.predictions + predictions,

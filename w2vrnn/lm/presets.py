@@ -30,9 +30,9 @@ COMMON: dict[str, Any] = {
     "word_dropout": 0,
 }
 WORDS: dict[str, dict[str, Any]] = {
-    "fast": {"epochs": 2, "input_dropout": 0.05, "dropout": 0.1},
-    "default": {"epochs": 5, "input_dropout": 0.2, "dropout": 0.3},
-    "long": {"epochs": 10, "input_dropout": 0.3, "dropout": 0.35, "weight_dropout": 0.2, "variational": True},
+    "fast": {"hidden": 384, "dim": 192, "epochs": 2, "input_dropout": 0, "dropout": 0.05},
+    "default": {"hidden": 384, "epochs": 5, "input_dropout": 0.18, "dropout": 0.25, "weight_decay": 0.1},
+    "long": {"epochs": 9, "input_dropout": 0.3, "dropout": 0.35, "weight_dropout": 0.2, "variational": True},
     "large": {
         "layers": 2,
         "hidden": 768,
@@ -52,8 +52,8 @@ WORDS: dict[str, dict[str, Any]] = {
     },
 }
 CHARACTERS: dict[str, dict[str, Any]] = {
-    "fast": {"epochs": 2, "hidden": 256, "dropout": 0},
-    "default": {"epochs": 3, "dropout": 0.1},
+    "fast": {"epochs": 2, "hidden": 256, "batch_size": 16, "dropout": 0},
+    "default": {"epochs": 3, "hidden": 320, "batch_size": 16, "dropout": 0},
     "long": {"epochs": 10, "dropout": 0.2, "weight_dropout": 0.1},
     "large": {"epochs": 30, "layers": 2, "hidden": 768, "lr": 0.004, "dropout": 0.3, "weight_dropout": 0.3},
 }
@@ -83,6 +83,9 @@ def complete(asked: Plan, tokens: int, words: int, characters: bool) -> Plan:
             COMMON | {"dim": 64 if words < 500 else 128, "bptt": 64, "input_dropout": 0} | CHARACTERS[recipe.preset]
         )
     size = tokens / REFERENCE_TOKENS
+
+    if size > 1.5 and recipe.preset == "default":
+        values |= {"hidden": 512, "batch_size": 32, "dropout": values["dropout"] * 1.4, "weight_decay": 0.08}
 
     # Little text, or few words, supports only a small model, which needs small batches to get enough updates.
     shrink = 4 if size < 0.04 else 2 if size < 0.4 else 1

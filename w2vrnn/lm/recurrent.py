@@ -94,7 +94,7 @@ class RecurrentModel(LanguageModel):
                 "carry": ((targets != EOS) | (not independent_lines)).astype(np.float32),
             }
             # A recorded GPU pass keeps its state's address, so each width has one array that states pass through.
-            held = self._states.setdefault(streams, self.start(streams))
+            held: Array = self._states.setdefault(streams, self.start(streams))
             held[...] = state[:, :, :streams]
             losses = self.ops.to_host(self._pass(inputs)).reshape(places.shape)
             state, starts = held.copy(), starts + len(places)

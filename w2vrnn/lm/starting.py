@@ -12,7 +12,6 @@ from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.lm import recurrent
 from w2vrnn.lm.network import Network
 from w2vrnn.lm.presets import Plan
-from w2vrnn.lm.settings import Architecture
 from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings, fill, flag
 from w2vrnn.text.codec import Codec
@@ -43,7 +42,7 @@ class Start:
             self.weights = {name: array.copy() for name, array in recurrent.read_weights(file, network).items()}
 
     def _require(self, values: dict[str, object], origin: str) -> None:
-        self.architecture: Architecture = fill(self.architecture, values)
+        self.architecture = fill(self.architecture, values)
         for name, value in values.items():
             if getattr(self.architecture, name) != value:
                 raise SettingsError(f"{origin} has {name} {value}. Leave out {flag(name)}, or make it agree.")

@@ -141,7 +141,7 @@ def train_lm(
     asked, checkpoints = Plan(*chosen), Checkpoints(output, saving)
     backend(run)  # a missing GPU is reported before any reading
     start, splits = Start(asked), datasets.resolve(corpus, text)
-    base = start.codec and (start.codec.tokenizer, start.codec.vocabulary.words)
+    base = (start.codec.tokenizer, start.codec.vocabulary.words) if start.codec else None
     train = prepare.prepare(splits.train, splits.settings, prepare.LANGUAGE_MODEL, base)
     if len(train.ids) < 3:
         raise W2vrnnError("The text is too short: a language model needs at least 2 tokens.")
@@ -177,7 +177,12 @@ def train_lm(
     if output:
         model.save(output, overwrite)
         checkpoints.remove()
-    result = tested and evaluation.measure(model, tested, plan.recipe.independent_lines)
+    result = evaluation.measure(model, tested, plan.recipe.independent_lines) if tested else None
     return TrainedLanguageModel(
-        model, best, result and result.perplexity, result and result.tokens, speed, time.monotonic() - began
+        model,
+        best,
+        result.perplexity if result else None,
+        result.tokens if result else None,
+        speed,
+        time.monotonic() - began,
     )

@@ -156,7 +156,7 @@ class Splits:
 
     def other(self, role: str) -> Source | None:
         """The data set's valid or test text, if it has one."""
-        return self.dataset and split(self.dataset, role)
+        return split(self.dataset, role) if self.dataset else None
 
 
 def split(dataset: Dataset, role: str) -> Source | None:

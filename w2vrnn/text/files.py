@@ -109,7 +109,8 @@ def lines(blocks: Iterable[str]) -> Iterator[str]:
 
 def text_files(folder: Path, encoding: str) -> list[Path]:
     """A folder's text files, sorted. Says what it skips."""
-    kept, skipped, visited = [], [], set()
+    kept: list[Path] = []
+    skipped, visited = [], set()
 
     def visit(entry: Path) -> None:
         if entry.is_dir() and entry.resolve() not in visited:

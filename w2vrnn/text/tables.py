@@ -37,6 +37,13 @@ def _json_object(line: str) -> dict[str, object] | None:
     return value if isinstance(value, dict) else None
 
 
+def _first_record(head: Sequence[str], name: str) -> dict[str, object] | None:
+    """The first object of a JSON Lines file, even one with a stray line above it."""
+    if re.match(r'\s*(\[\s*\{|\{\n)\s*"', "\n".join(head[:3])):
+        raise W2vrnnError(f"{name} is one JSON document. Save it as JSON Lines, an object on each line: jq -c '.[]'")
+    return _json_object(head[0]) or (_json_object(head[1]) if head[1:] and ".json" in name.lower() else None)
+
+
 def _usual_width(head: Sequence[str], delimiter: str) -> tuple[int, int]:
     """The commonest number of cells in a line, and how many lines have it."""
     return Counter(len(_cells(line, delimiter)) for line in head).most_common(1)[0]
@@ -47,7 +54,7 @@ def columns_if_table(name: str, head: Sequence[str]) -> list[str] | None:
     head = [line.strip(" ") for line in head if line.strip()]
     if not head:
         return None
-    if record := _json_object(head[0]):
+    if record := _first_record(head, name):
         return list(record)
     named_as_table = bool(SUFFIXES & set(PurePath(name.lower()).suffixes[-2:]))
     for delimiter in DELIMITERS:
@@ -72,7 +79,7 @@ def read_columns(lines: Iterable[str], wanted: Sequence[str], name: str) -> Iter
     filled = [line for line in head if line.strip()]
     if not filled:
         return
-    if _json_object(filled[0]) is not None:
+    if _first_record(filled, name):
         yield from _json_columns(itertools.chain(head, lines), wanted, name)
         return
     start, delimiter, width, places = _layout(head, wanted, name)

@@ -1,0 +1,72 @@
+"""cuBLAS through ctypes, because CuPy's own `matmul` cannot be recorded in a CUDA graph."""
+
+import ctypes
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import cupy
+import numpy as np
+from cuda.pathfinder import load_nvidia_dynamic_lib
+
+from w2vrnn.compute.arrays import Array
+from w2vrnn.errors import W2vrnnError
+
+WORKSPACE_BYTES = 32 << 20  # NVIDIA's advice for Hopper
+DATA_TYPES = {np.dtype(np.float32): 0, np.dtype(np.float16): 2}
+COMPUTE_32F, DEFAULT_ALGORITHM = 68, -1
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A matrix whose rows are contiguous, though they may be padded; or the transpose of one."""
+
+    stored: Array
+    transposed: bool = False
+
+    @property
+    def T(self) -> "Operand":
+        return Operand(self.stored, not self.transposed)
+
+
+@cache
+def _library() -> Any:
+    return ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
+
+
+def _call(name: str, *arguments: Any) -> None:
+    if status := getattr(_library(), name)(*arguments):
+        raise W2vrnnError(f"cuBLAS failed in {name}, with status {status}. The GPU may be out of memory.")
+
+
+def _matrix(array: Array) -> tuple[Any, int, int]:
+    stride = max(array.strides[0] // array.itemsize, array.shape[1])
+    return ctypes.c_void_p(array.data.ptr), DATA_TYPES[array.dtype], stride
+
+
+@cache
+def handle(stream: int) -> tuple[Any, Array]:
+    """Each stream has its own handle and workspace, so that products on different streams can overlap."""
+    pointer, workspace = ctypes.c_void_p(), cupy.empty(WORKSPACE_BYTES, np.uint8)
+    _call("cublasCreate_v2", ctypes.byref(pointer))
+    _call("cublasSetStream_v2", pointer, ctypes.c_void_p(stream))
+    _call("cublasSetWorkspace_v2", pointer, ctypes.c_void_p(workspace.data.ptr), ctypes.c_size_t(WORKSPACE_BYTES))
+    return pointer, workspace
+
+
+def multiply(left: Operand, right: Operand, out: Array, accumulate: bool = False, scale: float = 1) -> None:
+    """out (+)= scale * left @ right, with float32 sums. cuBLAS is column-major, so it is asked for the transpose."""
+    (rows, columns), depth = out.shape, left.stored.shape[not left.transposed]
+    alpha, beta = (ctypes.byref(ctypes.c_float(number)) for number in (scale, accumulate))
+    _call(
+        "cublasGemmEx",
+        *(
+            handle(cupy.cuda.get_current_stream().ptr)[0],
+            int(right.transposed),
+            int(left.transposed),
+            columns,
+            rows,
+            depth,
+        ),
+        *(alpha, *_matrix(right.stored), *_matrix(left.stored), beta, *_matrix(out), COMPUTE_32F, DEFAULT_ALGORITHM),
+    )

@@ -1,0 +1,164 @@
+"""The GPU's kernels: formulas traced by `cupy.fuse`, and `cupyx.jit` functions where threads cooperate."""
+
+import itertools
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import cupy
+import numpy as np
+from cupyx import jit
+
+from w2vrnn.compute import formulas
+from w2vrnn.compute.arrays import Array
+from w2vrnn.compute.formulas import Numbers
+
+THREADS, WARP, WHOLE_WARP = 256, 32, 0xFFFFFFFF
+LARGEST_HALF = 65504.0
+STRIP = 32  # rows that one thread adds up
+
+with warnings.catch_warnings(action="ignore", category=FutureWarning):  # CuPy calls its JIT experimental
+    rawkernel, device_rawkernel = jit.rawkernel(), jit.rawkernel(device=True)
+
+
+class Fused:
+    """One element-wise kernel from a function of tuples of arrays, which returns a tuple for each group of outputs."""
+
+    def __init__(self, name: str, function: Callable[..., Sequence[Numbers]]) -> None:
+        self.name, self.function = name, function
+        self.kernels: dict[tuple[int, ...], Any] = {}
+
+    def __call__(self, inputs: Sequence[Numbers], outputs: Sequence[Numbers]) -> None:
+        groups, count = (*inputs, *outputs), len(inputs)
+        if (sizes := tuple(map(len, groups))) not in self.kernels:
+
+            def traced(*flat: Any) -> None:
+                values = iter(flat)
+                grouped = [tuple(itertools.islice(values, size)) for size in sizes]
+                for targets, results in zip(grouped[count:], self.function(*grouped[:count])):
+                    for target, result in zip(targets, results):
+                        target[...] = result
+
+            self.kernels[sizes] = cupy.fuse(kernel_name=self.name)(traced)
+        self.kernels[sizes](*itertools.chain.from_iterable(groups))
+
+
+def _saturated(x: Any) -> Any:
+    """Within float16's range: a gradient that large is clipped later anyway."""
+    return cupy.minimum(cupy.maximum(x, -LARGEST_HALF), LARGEST_HALF)
+
+
+@cache
+def cell_forward(cell: Any) -> Fused:
+    def step(x: Numbers, r: Numbers, state: Numbers, own: Numbers, carry: Numbers) -> Sequence[Numbers]:
+        new, saved = cell.forward(x, r, state, own)
+        carried = tuple(value * carry[0] for value in new)
+        return new[:1], saved, carried, carried[:1]
+
+    return Fused(f"{cell.__name__}_forward", step)
+
+
+@cache
+def cell_backward(cell: Any) -> Fused:
+    def step(d_state: Numbers, saved: Numbers, state: Numbers, own: Numbers, others: Numbers) -> Sequence[Numbers]:
+        carry, d_output = others
+        d_new = d_state[0] * carry + d_output, *(value * carry for value in d_state[1:])
+        d_x, d_r, d_old, d_own = cell.backward(d_new, saved, state, own)
+        return d_x, d_r, tuple(map(_saturated, d_r)), d_old, d_own
+
+    return Fused(f"{cell.__name__}_backward", step)
+
+
+def _descend(weights: Numbers, mean: Numbers, square: Numbers, settings: Numbers) -> Sequence[Numbers]:
+    value, gradient = weights
+    new, new_mean, new_square = formulas.descend(
+        value, gradient, mean[0] if mean else 0, square[0] if square else 0, settings
+    )
+    return (new, gradient * 0), (new_mean,), (new_square,)
+
+
+def _mask(numbers: Numbers) -> Sequence[Numbers]:
+    index, seed, threshold, kept = numbers
+    return [((formulas.random_bits(index, seed) >= threshold) * kept,)]
+
+
+descend, mask = Fused("descend", _descend), Fused("dropout_mask", _mask)
+
+
+@rawkernel
+def narrow(source: Array, target: Array, width: int, stride: int) -> None:
+    """Copies rows to float16 rows of `stride`."""
+    at = np.int64(jit.blockIdx.x) * THREADS + jit.threadIdx.x
+    if at < source.size:
+        row = np.uint32(at) // np.uint32(width) if source.size < 2**31 - 1 else np.uint32(at // width)
+        target[at + np.int64(row) * (stride - width)] = np.float16(min(max(source[at], -LARGEST_HALF), LARGEST_HALF))
+
+
+@device_rawkernel
+def warp_sum(x: Any) -> Any:
+    for level in jit.range(5, unroll=True):
+        x += jit.shfl_xor_sync(WHOLE_WARP, x, 1 << level)
+    return x
+
+
+@device_rawkernel
+def _log_add(a: Any, b: Any) -> Any:
+    return max(a, b) + cupy.log1p(cupy.exp(-cupy.abs(a - b)))
+
+
+@rawkernel
+def softmax_rows(
+    logits: Array, bias: Array, skip: Array, own: Array, totals: Array, chances: Array, stride: int, scale: float
+) -> None:
+    """A block for each row: its log partition; and, unless `scale` is 0, its rivals' probabilities times that."""
+    partial = jit.shared_memory(np.float32, THREADS // WARP)
+    row, thread, words = np.int64(jit.blockIdx.x), np.int32(jit.threadIdx.x), np.int32(bias.size)
+    start, skipped = row * stride, skip[row]
+    peak, total = own[row], np.float32(thread == 0)
+    for word in range(thread, words, THREADS):
+        logit = logits[start + word] + bias[word] if word != skipped else np.float32(-1e30)
+        ratio = cupy.exp(-cupy.abs(logit - peak))
+        total = total * ratio + 1 if logit > peak else total + ratio
+        peak = max(peak, logit)
+    result = peak + cupy.log(max(total, 1e-30))
+    for level in jit.range(5, unroll=True):
+        result = _log_add(result, jit.shfl_xor_sync(WHOLE_WARP, result, 1 << level))
+    partial[thread >> 5] = result
+    jit.syncthreads()
+    result = partial[thread & THREADS // WARP - 1]
+    for level in jit.range(3, unroll=True):
+        result = _log_add(result, jit.shfl_xor_sync(WHOLE_WARP, result, 1 << level))
+    if thread == 0:
+        totals[row] = result
+    if scale > 0:
+        for word in range(thread, words, THREADS):
+            chance = scale * cupy.exp(logits[start + word] + bias[word] - result)
+            chances[start + word] = chance if word != skipped else np.float32(0)
+
+
+@rawkernel
+def add_column_sums(total: Array, matrix: Array, rows: int, stride: int, scale: float) -> None:
+    column, top = np.int32(jit.blockIdx.y * THREADS + jit.threadIdx.x), np.int32(jit.blockIdx.x) * STRIP
+    if column < total.size:
+        partial = np.float32(0)
+        for row in range(top, min(top + STRIP, rows)):
+            partial += np.float32(matrix[np.int64(row) * stride + column])
+        jit.atomic_add(total, column, partial * scale)
+
+
+@rawkernel
+def scatter_add(table: Array, ids: Array, values: Array, width: int) -> None:
+    row = np.int64(jit.blockIdx.x)
+    for column in range(np.int32(jit.threadIdx.x), width, THREADS):
+        jit.atomic_add(table, np.int64(ids[row]) * width + column, values[row * width + column])
+
+
+@rawkernel
+def add_squares(total: Array, values: Array) -> None:
+    partial = np.float32(0)
+    for at in range(np.int64(jit.grid(1)), np.int64(values.size), np.int64(jit.gridsize(1))):
+        partial += values[at] * values[at]
+    partial = warp_sum(partial)
+    if jit.laneid() == 0:
+        jit.atomic_add(total, 0, partial)

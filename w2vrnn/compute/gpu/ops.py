@@ -1,0 +1,235 @@
+"""The GPU back end. With `narrow`, products take float16 operands; weights and sums stay float32."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import cupy
+import numpy as np
+
+from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, Stage, Unrolled, parts
+from w2vrnn.compute.gpu import blas, graphs, kernels
+from w2vrnn.compute.gpu.blas import Operand
+from w2vrnn.compute.gpu.kernels import THREADS
+from w2vrnn.compute.memory import round_up
+from w2vrnn.compute.threads import share
+
+ALIGNMENT = 8  # tensor cores want rows that start on 16 bytes
+PIPELINE_SPANS = 5
+CHANCE_SCALE = 1024.0  # lifts small probabilities into float16's range
+SOFTMAX_ELEMENTS = 1 << 27
+
+
+def _blocks(count: int, size: int = THREADS) -> int:
+    return -(-count // size)
+
+
+@cache
+def _indices(count: int) -> Array:
+    return cupy.arange(count, dtype=np.uint32)
+
+
+class GpuOps(ArrayOps):
+    xp = cupy
+    updates_rows_lazily = False  # a pass over a whole table takes microseconds
+
+    def __init__(self, narrow: bool, frozen: bool = False) -> None:
+        super().__init__(np.float32, frozen)
+        self.narrow = narrow
+        self._step_packs: dict[Any, Array] = {}
+        self._aside = False
+
+    def _hold(self, array: Array) -> Array:
+        """Another stream may still be using a step's array after Python has let go of it."""
+        if self._used is not None:
+            self._blocks.append(array)
+        return array
+
+    def empty(self, *shape: int) -> Array:
+        return self._hold(cupy.empty(shape, np.float32))
+
+    def _padded(self, shape: tuple[int, ...], dtype: type) -> tuple[Array, Array]:
+        """A matrix with aligned rows: its flat memory, and a view of it without the padding."""
+        rows, width = shape
+        whole = self._hold(cupy.empty((rows, round_up(width, ALIGNMENT)), dtype))
+        return whole.ravel(), whole[:, :width]
+
+    @contextmanager
+    def scratch(self) -> Iterator[None]:
+        try:
+            with super().scratch():
+                yield
+                self.join()
+        finally:
+            if self._used is None:
+                self._blocks, self._step_packs = [], {}
+
+    def replayed(self, step: Callable[[Inputs], Array]) -> Callable[[Mapping[str, np.ndarray]], Array]:
+        return graphs.Replayer(super().replayed(step))
+
+    def pipeline(self, stages: Sequence[Stage], steps: int, backwards: bool = False) -> None:
+        count = min(PIPELINE_SPANS, steps) if len(stages) > 1 else 1
+        spans = [share(steps, part, count) for part in range(count)][:: -1 if backwards else 1]
+        main = cupy.cuda.get_current_stream()
+        lanes = [
+            main,
+            *itertools.islice(itertools.cycle(graphs.streams()[2:] if graphs.recording() else [main]), len(stages) - 1),
+        ]
+        for span in spans:
+            for stage, lane, earlier in zip(stages, lanes, [main, *lanes]):
+                if lane is not earlier:
+                    graphs.wait(lane, earlier)
+                with lane:
+                    stage(*span)
+        if lanes[-1] is not main:
+            graphs.wait(main, lanes[-1])
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        stream = cupy.cuda.get_current_stream()
+        if graphs.recording():
+            graphs.wait(graphs.streams()[1], stream)
+            stream, self._aside = graphs.streams()[1], True
+        with stream:
+            yield
+
+    def join(self) -> None:
+        if self._aside:
+            graphs.wait(cupy.cuda.get_current_stream(), graphs.streams()[1])
+            self._aside = False
+
+    def _address(self, array: Array) -> int:
+        return int(array.data.ptr)
+
+    def _operand(self, matrix: Array) -> Operand:
+        if not matrix.flags.c_contiguous:
+            return self._operand(cupy.ascontiguousarray(matrix.T)).T
+        if not self.narrow:
+            return Operand(matrix)
+        (rows, width), (flat, view) = matrix.shape, self._padded(matrix.shape, np.float16)
+        kernels.narrow[_blocks(matrix.size), THREADS](matrix.ravel(), flat, width, len(flat) // rows)
+        return Operand(view)
+
+    def _pack(self, matrix: Array, gates: int) -> Operand:
+        """A matrix and its transpose share one copy within a step."""
+        if self._used is None:
+            return self._operand(matrix)
+        stored = matrix if matrix.flags.c_contiguous else matrix.T
+        key = self._address(stored), stored.shape
+        if key not in self._step_packs:
+            self._step_packs[key] = self._operand(self._hold(stored))
+        packed: Operand = self._step_packs[key]
+        return packed if stored is matrix else packed.T
+
+    def matmul(self, left: Array, right: Operand, out: Array, add: Array = None) -> Array:
+        blas.multiply(self._operand(left), right, out, add is out)
+        if add is not None and add is not out:
+            out += add
+        return out
+
+    def gather(self, table: Array, ids: Array) -> Array:
+        return self._hold(table.take(ids, axis=0))
+
+    def scatter_add(self, table: Array, ids: Array, values: Array) -> None:
+        kernels.scatter_add[ids.size, THREADS](
+            table.ravel(), ids.ravel(), self._hold(values).ravel(), table.size // len(table)
+        )
+
+    def _add_column_sums(self, total: Array, flat: Array, rows: int, scale: float) -> None:
+        grid = _blocks(rows, kernels.STRIP), _blocks(total.size)
+        kernels.add_column_sums[grid, THREADS](total, flat, rows, len(flat) // rows, scale)
+
+    def add_column_sums(self, total: Array, matrix: Array) -> None:
+        self._add_column_sums(total, matrix.ravel(), len(matrix), 1.0)
+
+    def dropout_mask(self, shape: tuple[int, ...], rate: float, seed: Array) -> Array:
+        mask = self.empty(*shape)
+        numbers = _indices(math.prod(shape)), seed, np.uint32(rate * 2**32), np.float32(1 / (1 - rate))
+        kernels.mask([numbers], [(mask.ravel(),)])
+        return mask
+
+    def recur(self, run: Unrolled, weights: Operand, start: int, stop: int) -> None:
+        cell, gates, step = run.cell, len(run.cell.gates), kernels.cell_forward(run.cell)
+        if start == 0:
+            run.private = {"sums": self.empty(*run.inputs.shape[1:]), "previous": self._operand(run.states[0, 0])}
+        sums, previous = run.private["sums"], run.private["previous"]
+        for t in range(start, stop):
+            blas.multiply(previous if self.narrow else Operand(run.states[0, t]), weights, sums)
+            step(
+                [
+                    parts(run.inputs[t], gates),
+                    parts(sums, gates),
+                    tuple(run.states[:, t]),
+                    tuple(run.own),
+                    (run.carry[t, :, None],),
+                ],
+                [
+                    (run.outputs[t],),
+                    parts(run.saved[t], len(cell.saved)),
+                    tuple(run.states[:, t + 1]),
+                    (previous.stored,) * self.narrow,
+                ],
+            )
+
+    def recur_back(self, run: Unrolled, transposed: Operand, start: int, stop: int) -> None:
+        cell, gates, step = run.cell, len(run.cell.gates), kernels.cell_backward(run.cell)
+        _, halves = self._padded(run.inputs.shape[1:], np.float16)
+        for t in reversed(range(start, stop)):
+            state = tuple(run.states[:, t])
+            step(
+                [
+                    tuple(run.d_state),
+                    parts(run.saved[t], len(cell.saved)),
+                    state,
+                    tuple(run.own),
+                    (run.carry[t, :, None], run.d_outputs[t]),
+                ],
+                [
+                    parts(run.inputs[t], gates),
+                    parts(run.d_recurrent[t], 0 if cell.sums_inputs else gates),
+                    parts(halves, gates * self.narrow),
+                    tuple(run.d_state),
+                    parts(run.d_own[t], len(cell.own)),
+                ],
+            )
+            blas.multiply(Operand(halves if self.narrow else run.d_recurrent[t]), transposed, run.d_state[0], True)
+
+    def log_partition(
+        self, features: Array, weights: Array, bias: Array, skip: Array, own: Array, gradients: Sequence[Array] = ()
+    ) -> Array:
+        totals, words, packed = self.empty(len(features)), len(weights), self.pack(weights)
+        height = min(max(SOFTMAX_ELEMENTS // words, 64), len(features))
+        logits, logits_view = self._padded((height, words), np.float32)
+        chances, chances_view = (
+            self._padded((height, words), np.float16) if self.narrow and gradients else (logits, logits_view)
+        )
+        for top in range(0, len(features), height):
+            some, stride = slice(top, top + height), len(logits) // height
+            count, left = len(totals[some]), self._operand(features[some])
+            self.join()  # the previous rows' probabilities are no longer needed
+            blas.multiply(left, packed.T, logits_view[:count])
+            scale = CHANCE_SCALE if gradients else 0.0
+            kernels.softmax_rows[count, THREADS](
+                logits, bias, skip[some], own[some], totals[some], chances, stride, scale
+            )
+            if gradients:
+                blas.multiply(Operand(chances_view[:count]), packed, gradients[0][some], scale=1 / scale)
+                with self.aside():
+                    blas.multiply(Operand(chances_view[:count]).T, left, gradients[1], True, 1 / scale)
+                    self._add_column_sums(gradients[2], chances[: count * stride], count, 1 / scale)
+        return totals
+
+    def sum_of_squares(self, matrix: Array, chosen: Array) -> Array:
+        total = self.zeros(1)
+        kernels.add_squares[min(_blocks(matrix.size), 1024), THREADS](total, matrix.ravel())
+        return total
+
+    def descend(
+        self, value: Array, gradient: Array, mean: Array, square: Array, chosen: Array, settings: Array
+    ) -> None:
+        moments = [() if moment is None else (moment.ravel(),) for moment in (mean, square)]
+        arrays = [(value.ravel(), gradient.ravel()), *moments]
+        kernels.descend([*arrays, parts(settings, len(settings))], arrays)
