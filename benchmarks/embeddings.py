@@ -82,7 +82,8 @@ def peer_command(peer, corpus, settings, threads, folder):
 
 def quality(path, korean):
     scores = w2vrnn.eval_embeddings(path, dataset="eval-ko" if korean else "eval", top_words=30_000)
-    return f"analogies {scores.analogies.accuracy or 0:.1%}, Spearman {scores.pairs.spearman:.3f} on {scores.pairs.answered} pairs"
+    accuracy, pairs = scores.analogies.accuracy or 0, scores.pairs
+    return f"analogies {accuracy:.1%}, Spearman {pairs.spearman:.3f} on {pairs.answered} pairs"
 
 
 def fasttext_pair_vectors(folder):
@@ -108,7 +109,8 @@ def fasttext_pair_vectors(folder):
 def report(case, ours, peer, target, notes=("", "")):
     ours, peer = statistics.median(ours), statistics.median(peer)
     print(
-        f"{case}: {peer / ours:.1f}x (target {target}x)\n  ours {ours:7.2f} s  {notes[0]}\n  peer {peer:7.2f} s  {notes[1]}",
+        f"{case}: {peer / ours:.1f}x (target {target}x)\n  ours {ours:7.2f} s  "
+        f"{notes[0]}\n  peer {peer:7.2f} s  {notes[1]}",
         flush=True,
     )
 

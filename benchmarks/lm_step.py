@@ -11,6 +11,7 @@ import numpy as np
 
 from w2vrnn.checkpoints import Checkpoints
 from w2vrnn.compute import host, product
+from w2vrnn.compute.memory import aligned_zeros
 from w2vrnn.compute.threads import available_cores, run_parts
 from w2vrnn.lm import presets
 from w2vrnn.lm.settings import Architecture, Recipe
@@ -72,8 +73,6 @@ def seconds_a_step(step, seconds, together):
 
 def peak_flops(threads):
     """float32 operations a second of the product's tile alone, on data that stays in cache."""
-    from w2vrnn.compute.memory import aligned_zeros
-
     rows, depth, columns = product.BLOCK_ROWS, 256, 64 * 1024
 
     def work(part):
@@ -87,7 +86,7 @@ def peak_flops(threads):
                 left, (0, depth, 1), (rows, depth, columns), right, 0, 0, out, (0, 0), out, (-1, 0), False, scratch
             )
             times.append(time.perf_counter() - began)
-        return 2 * rows * depth * columns / min(times)
+        return 2 * rows * depth * columns / statistics.median(times)
 
     return sum(run_parts(work, threads))
 
@@ -103,7 +102,10 @@ def main():
     options = parser.parse_args()
     on_gpu = options.device == "cuda"
     narrow = on_gpu or host.HAS_BFLOAT16
-    programs = {f"ours {precision}": (stepper, precision) for precision in ["float32", "bfloat16"][on_gpu : 1 + narrow]}
+    programs = {
+        f"ours {'float16' if on_gpu else precision}": (stepper, precision)
+        for precision in ["float32", "bfloat16"][on_gpu : 1 + narrow]
+    }
     if not options.alone:
         from peers import torch_lm
 
@@ -130,7 +132,8 @@ def main():
                 share = f"{flops / seconds / peak:.0%} of peak" if peak else ""
                 ratio = seconds / min(medians[own] for own in medians if own.startswith("ours"))
                 print(
-                    f"  {name:<13}{label:<17}{seconds * 1e3:9.2f} ms {batch * bptt / seconds:11,.0f} tokens/s {ratio:5.2f}x ours  {share}",
+                    f"  {name:<13}{label:<17} {seconds * 1e3:9.2f} ms {batch * bptt / seconds:11,.0f} "
+                    f"tokens/s {ratio:5.2f}x ours  {share}",
                     flush=True,
                 )
 

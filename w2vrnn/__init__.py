@@ -12,9 +12,14 @@ if TYPE_CHECKING:
     from w2vrnn.errors import SettingsError as SettingsError
     from w2vrnn.errors import W2vrnnError as W2vrnnError
     from w2vrnn.lm.evaluation import perplexity as perplexity
+    from w2vrnn.lm.kneser_ney import train_ngram as train_ngram
     from w2vrnn.lm.loading import load_lm as load_lm
+    from w2vrnn.lm.sampling import predict as predict
     from w2vrnn.lm.sampling import sample as sample
-    from w2vrnn.lm.sampling import stream_sample as stream_sample
+    from w2vrnn.lm.sampling import samples as samples
+    from w2vrnn.lm.sampling import stream_samples as stream_samples
+    from w2vrnn.lm.scoring import rescore as rescore
+    from w2vrnn.lm.scoring import score as score
     from w2vrnn.lm.training import train_lm as train_lm
     from w2vrnn.models import export as export
     from w2vrnn.models import info as info
@@ -36,7 +41,12 @@ _MODULES = {
     "perplexity": "lm.evaluation",
     "load_lm": "lm.loading",
     "sample": "lm.sampling",
-    "stream_sample": "lm.sampling",
+    "stream_samples": "lm.sampling",
+    "train_ngram": "lm.kneser_ney",
+    "predict": "lm.sampling",
+    "samples": "lm.sampling",
+    "rescore": "lm.scoring",
+    "score": "lm.scoring",
     "train_lm": "lm.training",
     "export": "models",
     "info": "models",

@@ -1,25 +1,54 @@
 """What applies to a saved model of any kind: its description, and export to other tools' formats."""
 
 import importlib.metadata
+import os
 import platform
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from w2vrnn import storage
 from w2vrnn.compute.threads import available_cores
 from w2vrnn.embeddings import formats
 from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.embeddings.vectors import WordVectors
-from w2vrnn.errors import W2vrnnError
+from w2vrnn.errors import SettingsError, W2vrnnError
+from w2vrnn.settings import RunSettings
 from w2vrnn.storage import FilePath
+from w2vrnn.text import files
+
+if TYPE_CHECKING:
+    from w2vrnn.lm.model import LanguageModel
 
 
 def export(
-    model: WordVectors | FilePath, output: FilePath, format: str = "word2vec-bin", *, overwrite: bool = False
+    model: "WordVectors | LanguageModel | FilePath",
+    output: FilePath,
+    format: str = "word2vec-bin",
+    *,
+    overwrite: bool = False,
 ) -> list[Path]:
-    """Writes a model's word vectors in another tool's format, and returns the files written."""
+    """Writes a model in another tool's format, and returns the files written."""
+    if format in ("arpa", "torch"):
+        return _export_lm(model, output, format, overwrite)
+    if not isinstance(model, WordVectors | str | os.PathLike):
+        raise SettingsError("To export a language model's word vectors, give the path of its file.")
     vectors = model if isinstance(model, WordVectors) else load_vectors(model)
     return formats.write(vectors.words, vectors.vectors, output, format, overwrite)
+
+
+def _export_lm(model: Any, output: FilePath, format: str, overwrite: bool) -> list[Path]:
+    from w2vrnn.lm import arpa, loading, ngram, recurrent, torch_export
+
+    model = model if isinstance(model, WordVectors) else loading.as_model(model, RunSettings())
+    if format == "arpa" and isinstance(model, ngram.NgramModel):
+        arpa.write(model.codec, model.trie, output, overwrite)
+    elif format == "torch" and isinstance(model, recurrent.RecurrentModel):
+        torch_export.write(model, output, overwrite)
+    else:
+        raise W2vrnnError(
+            f"The {format} format holds only {'n-gram' if format == 'arpa' else 'recurrent'} language models."
+        )
+    return [Path(output)]
 
 
 def info(model: FilePath | None = None) -> dict[str, Any]:
@@ -27,6 +56,11 @@ def info(model: FilePath | None = None) -> dict[str, Any]:
     if model is None:
         return _machine()
     if Path(model).is_file() and not storage.is_model_file(model):
+        if b"\\data\\" in next(files.read_bytes(model), b"")[:10_000]:
+            from w2vrnn.lm import arpa
+
+            codec, trie = arpa.read(model)
+            return {"kind": "ARPA", "vocabulary": len(codec.vocabulary), "order": trie.order}
         vectors = load_vectors(model)
         return {"kind": "vectors from another tool", "vocabulary": len(vectors.words), "dim": vectors.dim}
     file = storage.load(model)
@@ -45,7 +79,7 @@ def _machine() -> dict[str, Any]:
         "python": platform.python_version(),
         "instructions": host.INSTRUCTIONS,
         "lanes": host.LANES,
-        "bfloat16": host.HAS_BFLOAT16,
+        "bfloat16": host.GAINS_FROM_BFLOAT16,
         "threads": available_cores(),
         "gpu": device,
         "kernel_cache": str(jit.cache_folder()),

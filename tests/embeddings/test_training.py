@@ -109,6 +109,12 @@ def test_checkpoints_move_between_devices(stop_after, devices):
     assert right_answers(vectors) >= 6
 
 
+@pytest.mark.gpu
+def test_a_text_too_large_for_the_gpu_streams(monkeypatch):
+    monkeypatch.setattr("w2vrnn.embeddings.gpu.TEXT_SHARE", 0)
+    assert right_answers(w2vrnn.train_embeddings(TALES, epochs=5, device="cuda")) >= 6
+
+
 @pytest.mark.parametrize("subwords", ["none", "3-4"])
 @pytest.mark.parametrize("foreign", [False, True])
 def test_continuing_keeps_old_words_and_adds_new_ones(subwords, foreign):

@@ -41,13 +41,13 @@ class Model:
         return inputs | (self.noise.draw(rng, inputs["targets"].ravel()) if self.noise else {})
 
     def losses(self, inputs):
-        return self.network.backpropagate(self.ops, inputs, self.state.copy(), self.recipe)
+        return self.network.backpropagate(self.ops, inputs, self.state.copy(), self.recipe)[0]
 
     def train(self, steps, lazy=True, **descent):
         ops, optimizer = self.ops, Optimizer(self.ops, self.parameters, Descent(**descent))
 
         def update(inputs):
-            losses = self.network.backpropagate(ops, inputs, self.state, self.recipe)
+            losses, _ = self.network.backpropagate(ops, inputs, self.state, self.recipe)
             optimizer.update(inputs)
             return losses
 

@@ -93,7 +93,8 @@ def test_a_folder_gives_its_text_files_in_order_and_reports_the_rest(caplog):
 TEXTS = ['good, "very" good', "two lines", "", "좋다"]
 TABLES = {
     "plain.csv": 'id,Text,label\n1,"good, ""very"" good",1\n2,"two\nlines",0\n3,,1\n4,좋다,0\n',
-    "excel.csv": '\ufeffReviews;;\r\n;;\r\nID;TEXT;Label\r\n1;"good, ""very"" good";1\r\n;;\r\n2;"two\r\nlines";0\r\n3;;1\r\n4;좋다;0',
+    "excel.csv": '\ufeffReviews;;\r\n;;\r\nID;TEXT;Label\r\n1;"good, ""very"" good";1\r\n'
+    ';;\r\n2;"two\r\nlines";0\r\n3;;1\r\n4;좋다;0',
     "nsmc.txt": 'id\ttext\tlabel\n1\tgood, "very" good\t1\n2\ttwo lines\t0\n3\t\t1\n4\t좋다\t0\n',
     "excel.tsv": 'id\ttext\n1\t"good, ""very"" good"\n2\t"two\nlines"\n3\t\n4\t좋다\n',
     "rows.jsonl": "".join(json.dumps({"id": 1, "text": text or None}) + "\n" for text in TEXTS),

@@ -1,7 +1,6 @@
 """Commands that train and use word vectors."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,16 +14,17 @@ from w2vrnn.cli.options import (
     settings_options,
     stacked,
     text_argument,
+    top_option,
 )
-from w2vrnn.cli.output import padded, print_json
-from w2vrnn.embeddings.settings import ANALOGY_METHODS, TOP, TOP_WORDS, EmbeddingSettings
+from w2vrnn.cli.output import padded, print_json, print_ranking
+from w2vrnn.embeddings.settings import ANALOGY_METHODS, TOP_WORDS, EmbeddingSettings
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.progress import log
 from w2vrnn.settings import CheckpointSettings, RunSettings
 from w2vrnn.text.settings import ReadSettings, TextSettings
 
 if TYPE_CHECKING:
-    from w2vrnn.embeddings.vectors import Neighbour, WordVectors
+    from w2vrnn.embeddings.vectors import WordVectors
 
 method_option = click.option(
     "--method",
@@ -33,7 +33,6 @@ method_option = click.option(
     show_default=True,
     help="How cosines combine.",
 )
-top_option = click.option("--top", type=click.IntRange(1), default=TOP, show_default=True, help="Words to list.")
 query_options = stacked(model_option("embeddings"), report_options)
 
 
@@ -41,14 +40,6 @@ def _load(path: str) -> "WordVectors":
     from w2vrnn.embeddings.loading import load_vectors
 
     return load_vectors(path)
-
-
-def _show(neighbours: Sequence["Neighbour"], as_json: bool) -> None:
-    if as_json:
-        print_json([neighbour._asdict() for neighbour in neighbours])
-        return
-    for word, (_, similarity) in zip(padded([word for word, _ in neighbours]), neighbours):
-        click.echo(f"{word}  {similarity:.4f}")
 
 
 @click.command("train-embeddings")
@@ -78,7 +69,8 @@ def train_embeddings(as_json: bool, **options: Any) -> None:
         )
     else:
         click.echo(
-            f"Wrote {len(vectors.words):,} vectors of {vectors.dim} dimensions to {output} after {figures['seconds']:.1f} s"
+            f"Wrote {len(vectors.words):,} vectors of {vectors.dim} dimensions to {output} "
+            f"after {figures['seconds']:.1f} s"
         )
 
 
@@ -95,7 +87,7 @@ def analogy(model: str, as_json: bool, **query: Any) -> None:
 
     List the words nearest to A - B + C.
     """
-    _show(_load(model).analogy(**query), as_json)
+    print_ranking(_load(model).analogy(**query), as_json)
 
 
 @click.command()
@@ -115,7 +107,7 @@ def similar(words: tuple[str, ...], negative: tuple[str, ...], model: str, as_js
 
     vectors = _load(model)
     if words != ("-",):
-        _show(vectors.similar(words, negative, **query), as_json)
+        print_ranking(vectors.similar(words, negative, **query), as_json)
         return
     for line in files.lines(files.read_text("-")):
         terms = line.split()
@@ -126,7 +118,7 @@ def similar(words: tuple[str, ...], negative: tuple[str, ...], model: str, as_js
         except W2vrnnError as error:
             log.warning("%s", error)
             found = []
-        _show(found, as_json)
+        print_ranking(found, as_json)
         click.echo(nl=not as_json)
 
 

@@ -1,6 +1,8 @@
-"""Commands on language models."""
+"""Commands that train language models, and write with them."""
 
-import dataclasses
+import itertools
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import click
@@ -11,15 +13,16 @@ from w2vrnn.cli.options import (
     default_model,
     model_option,
     output_options,
+    precision_option,
     report_options,
     settings_options,
-    text_argument,
+    top_option,
 )
-from w2vrnn.cli.output import print_json
-from w2vrnn.lm.settings import Architecture, Decoding, Recipe
-from w2vrnn.nn.settings import Descent
+from w2vrnn.cli.output import print_json, print_ranking
+from w2vrnn.lm.settings import Architecture, NgramSettings, Recipe, Writing
+from w2vrnn.nn.settings import Descent, Search
 from w2vrnn.settings import CheckpointSettings, RunSettings
-from w2vrnn.text.settings import ReadSettings, TextSettings
+from w2vrnn.text.settings import TextSettings
 
 
 @click.command("train-lm")
@@ -51,53 +54,86 @@ def train_lm(as_json: bool, **options: Any) -> None:
     click.echo(f"Wrote {options['output']} after {result.seconds:.1f} s, at {result.tokens_per_second:,.0f} tokens/s")
 
 
-@click.command()
-@text_argument(required=False)
-@model_option("lm")
-@click.option("--dataset", metavar="NAME", help="Score this data set's test split.")
-@click.option("--independent-lines", is_flag=True, help="Start each line from a fresh state.")
-@settings_options(ReadSettings, RunSettings, without=["seed"])
+@click.command("train-ngram")
+@corpus_argument
+@output_options(default_model("ngram"))
+@settings_options(NgramSettings, TextSettings, RunSettings, without=["seed", "device"])
 @report_options
-def perplexity(as_json: bool, **options: Any) -> None:
+def train_ngram(as_json: bool, **options: Any) -> None:
     """\b
-    Example: w2vrnn perplexity held-out.txt
+    Example: w2vrnn train-ngram my.txt --order 3
 
-    Measure how well a language model predicts a text. Every token and line end is scored once, exactly.
+    Build an n-gram language model. It is smoothed by interpolated modified Kneser-Ney, as KenLM's are.
     """
-    from w2vrnn.lm import evaluation
+    from w2vrnn.lm import kneser_ney
 
-    result = evaluation.perplexity(**options)
+    model = kneser_ney.train_ngram(**options)
+    starts, figures = model.trie.order_starts.tolist(), model.details["training"]
     if as_json:
-        print_json(dataclasses.asdict(result))
-        return
-    bits = "" if result.bits_per_character is None else f", {result.bits_per_character:.3f} bits per character"
-    click.echo(
-        f"Perplexity {result.perplexity:.2f}{bits} over {result.tokens:,} tokens "
-        f"({result.unknown:,} unknown; vocabulary of {result.vocabulary:,})"
-    )
+        ngrams = [last - first for first, last in itertools.pairwise(starts)]
+        print_json(figures | {"vocabulary": starts[1], "ngrams": ngrams, "output": options["output"]})
+    else:
+        click.echo(f"Wrote {starts[-1]:,} n-grams to {options['output']} after {figures['seconds']:.1f} s")
 
 
 @click.command()
 @model_option("lm")
-@settings_options(Decoding, RunSettings, without=["seed"])
+@settings_options(Writing, Search)
+@click.option("--count", type=int, default=1, show_default=True, help="Texts to write, as one batch.")
+@click.option("--interactive", is_flag=True, help="Continue each line that you type, until Ctrl-D.")
 @click.option("--seed", type=int, help="Repeat a sample.  [default: a new one each time]")
+@precision_option
+@settings_options(RunSettings, without=["seed"])
 @report_options
-def sample(as_json: bool, **options: Any) -> None:
+def sample(model: str, prompt: str, interactive: bool, as_json: bool, **options: Any) -> None:
     """\b
     Example: w2vrnn sample --temperature 0.8 --prompt "Once there was"
 
-    Write text with a language model.
+    Write text with a language model. With --json, each text is a line.
+    """
+    from w2vrnn.lm import loading, sampling
+
+    Search(**{name: options[name] for name in vars(Search())})  # bad settings are reported before the model is read
+    loaded = loading.load_lm(model, **{name: options.pop(name) for name in ("threads", "device", "precision")})
+    for text in _typed_lines() if interactive else [prompt]:
+        for number, pieces in enumerate(sampling.stream_samples(loaded, prompt=text, **options)):
+            if as_json:
+                print_json({"text": "".join(pieces)})
+                continue
+            last = ""
+            click.echo(nl=number > 0 and not options["stop_at_line_end"])
+            for piece in pieces:
+                click.echo(piece, nl=False)
+                last = piece or last
+            click.echo(nl=not last.endswith("\n"))
+
+
+def _typed_lines() -> Iterator[str]:
+    from w2vrnn.text import files
+
+    lines = files.lines(files.read_text("-"))
+    while True:
+        click.echo("> " * sys.stdin.isatty(), nl=False, err=True)
+        if (line := next(lines, None)) is None:
+            return
+        yield line
+
+
+@click.command()
+@click.argument("prompt", default="")
+@model_option("lm")
+@top_option
+@settings_options(RunSettings, without=["seed"])
+@report_options
+def predict(top: int, as_json: bool, **options: Any) -> None:
+    """\b
+    Example: w2vrnn predict "Once there was a"
+
+    List the likeliest next words. <eos> is the line's end, and <unk> any word outside the vocabulary.
     """
     from w2vrnn.lm import sampling
 
-    pieces, last = sampling.stream_sample(**options), ""
-    if as_json:
-        print_json({"text": "".join(pieces)})
-        return
-    for piece in pieces:
-        click.echo(piece, nl=False)
-        last = piece or last
-    click.echo(nl=not last.endswith("\n"))
+    print_ranking(sampling.predict(**options).top(top), as_json)
 
 
-COMMANDS = [train_lm, perplexity, sample]
+COMMANDS = [train_lm, train_ngram, sample, predict]

@@ -28,7 +28,7 @@ class Commands(click.Group):
         except (W2vrnnError, OSError) as error:
             raise click.ClickException(str(error)) from error
         except MemoryError as error:
-            raise click.ClickException("Out of memory. Try a smaller model, batch or --max-vocab.") from error
+            raise click.ClickException("Out of memory. Lower --hidden, --dim, --batch-size or --max-vocab.") from error
         except KeyboardInterrupt as stop:
             click.echo(str(stop) or "Stopped.", err=True)
             ctx.exit(128 + getattr(stop, "signal_number", signal.SIGINT))

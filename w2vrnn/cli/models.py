@@ -4,9 +4,11 @@ from typing import Any
 
 import click
 
-from w2vrnn.cli.options import model_option, output_options, report_options
+from w2vrnn.cli.options import default_model, model_option, output_options, report_options
 from w2vrnn.cli.output import print_json
 from w2vrnn.embeddings.settings import EXPORT_FORMATS
+
+LM_FORMATS = {"arpa": "ngram", "torch": "lm"}
 
 
 def _wrote(paths: list[Any], as_json: bool) -> None:
@@ -50,21 +52,26 @@ def info(file: str | None, model: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@model_option("embeddings")
+@click.option("-m", "--model", metavar="FILE", help="The model to read.  [default: that of the format's kind]")
 @click.option(
-    "--format", type=click.Choice(EXPORT_FORMATS), default=EXPORT_FORMATS[0], show_default=True, help="The format."
+    "--format",
+    type=click.Choice([*EXPORT_FORMATS, *LM_FORMATS]),
+    default=EXPORT_FORMATS[0],
+    show_default=True,
+    help="The format.",
 )
 @output_options(None)
 @report_options
-def export(as_json: bool, **options: Any) -> None:
+def export(model: str | None, as_json: bool, **options: Any) -> None:
     """\b
     Example: w2vrnn export --format word2vec-bin -o vectors.bin
 
-    Write word vectors in another tool's format. The projector's labels go to a second file, NAME.labels.tsv.
+    Write a model in another tool's format. arpa takes an n-gram model, torch a recurrent one, and the others word
+    vectors. The projector's labels go to a second file, NAME.labels.tsv.
     """
     from w2vrnn import models
 
-    _wrote(models.export(**options), as_json)
+    _wrote(models.export(model or default_model(LM_FORMATS.get(options["format"], "embeddings")), **options), as_json)
 
 
 @click.group()

@@ -54,6 +54,16 @@ def as_paths(context: click.Context, parameter: click.Parameter, names: tuple[st
 corpus_argument = click.argument("corpus", nargs=-1, type=click.Path(allow_dash=True), callback=as_paths)
 
 
+top_option = click.option("--top", type=click.IntRange(1), default=10, show_default=True, help="Words to list.")
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(["float32", "bfloat16"]),
+    default="float32",
+    show_default=True,
+    help="Of a recurrent model's products. bfloat16 is less exact, and faster on some hardware.",
+)
+
+
 def text_argument(required: bool) -> Decorator:
     metavar = "FILE..." if required else "[FILE]..."
     return click.argument(

@@ -34,6 +34,15 @@ def padded(words: Sequence[str]) -> list[str]:
     return [word + " " * (widest - width) for word, width in zip(words, widths)]
 
 
+def print_ranking(rows: Sequence[Any], as_json: bool) -> None:
+    """Named pairs of a word and a number."""
+    if as_json:
+        print_json([row._asdict() for row in rows])
+        return
+    for word, (_, number) in zip(padded([repr(word) if word.isspace() else word for word, _ in rows]), rows):
+        click.echo(f"{word}  {number:.4f}")
+
+
 def _finite(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}

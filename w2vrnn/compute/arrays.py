@@ -5,6 +5,7 @@ back ends subclass it, and replace what has to be fast. Shapes: T steps, B rows 
 N = T * B tokens, D features, V words.
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -27,10 +28,15 @@ class Unrolled:
 
     cell: Any
     """A subclass of `Cell`."""
+    bias: Array
+    """(G * H,): it belongs to the input's contribution, and is added in the time loop."""
     own: Array
     """(len(cell.own), H)"""
     inputs: Array
-    """(T, B, G * H): the input's contribution to the gates; after the backward pass, its gradient."""
+    """(T, B, G * H): the input's contribution to the gates; after the backward pass, its gradient.
+
+    The gradients of the gates are only for `matmul`, `pack` and `add_column_sums`: a back end may keep them narrow.
+    """
     carry: Array
     """(T, B): 1 where a step's state passes to the next step, and 0 where that starts afresh."""
     states: Array
@@ -72,6 +78,12 @@ class ArrayOps:
         self._blocks: list[Array] = []
         self._used: int | None = None
         self._packs: dict[Any, tuple[Array, Packed]] = {}
+
+    def thawed(self) -> "ArrayOps":
+        """The same back end, for weights that will change."""
+        other = copy.copy(self)
+        ArrayOps.__init__(other, self.dtype)
+        return other
 
     # Memory.
 
@@ -183,7 +195,7 @@ class ArrayOps:
         for t in range(start, stop):
             state = tuple(run.states[:, t])
             new, saved = cell.forward(
-                parts(run.inputs[t], gates), parts(state[0] @ weights, gates), state, tuple(run.own)
+                parts(run.inputs[t] + run.bias, gates), parts(state[0] @ weights, gates), state, tuple(run.own)
             )
             run.outputs[t], run.saved[t] = new[0], self.xp.hstack(saved)
             run.states[:, t + 1] = self.xp.stack(new) * run.carry[t, :, None]

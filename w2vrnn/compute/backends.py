@@ -6,7 +6,7 @@ from w2vrnn.settings import RunSettings
 
 
 def backend(run: RunSettings, precision: str = "float32", frozen: bool = False) -> ArrayOps:
-    """`precision` auto takes bfloat16 products where the hardware has them."""
+    """`precision` auto takes bfloat16 products where the hardware is faster with them."""
     if run.device == "cuda":
         from w2vrnn.compute.gpu import load_cupy
 
@@ -15,7 +15,7 @@ def backend(run: RunSettings, precision: str = "float32", frozen: bool = False) 
 
         return GpuOps(precision != "float32", frozen)
     from w2vrnn.compute.cpu import CpuOps
-    from w2vrnn.compute.host import HAS_BFLOAT16
+    from w2vrnn.compute.host import GAINS_FROM_BFLOAT16
 
-    narrow = HAS_BFLOAT16 if precision == "auto" else precision == "bfloat16"
+    narrow = GAINS_FROM_BFLOAT16 if precision == "auto" else precision == "bfloat16"
     return CpuOps(run.threads or available_cores(), narrow, frozen)

@@ -127,6 +127,12 @@ class CpuOps(ArrayOps):
             lambda a, b: rowwise.add_column_sums(_flat(total), _flat(matrix), a, b), total.size, matrix.size, 16
         )
 
+    def multiply(self, a: Array, b: Array, out: Array = None) -> Array:
+        out = self.empty(*a.shape) if out is None else out
+        b = np.broadcast_to(b, a.shape)
+        self._spread(lambda first, last: np.multiply(a[first:last], b[first:last], out=out[first:last]), len(a), a.size)
+        return out
+
     def row_dots(self, a: Array, b: Array) -> Array:
         return np.einsum("nd,nd->n", a, b)
 
@@ -155,7 +161,7 @@ class CpuOps(ArrayOps):
         run_parts(work, len(shares), lambda: barrier.release(counters))
 
     def recur(self, run: Unrolled, weights: Panels, start: int, stop: int) -> None:
-        arrays = weights.words, run.own, run.inputs, run.carry, run.states, run.outputs, run.saved
+        arrays = weights.words, run.bias, run.own, run.inputs, run.carry, run.states, run.outputs, run.saved
         self._run_steps(recurrence.run_forward, run, arrays, start, stop, len(run.cell.gates))
 
     def recur_back(self, run: Unrolled, transposed: Panels, start: int, stop: int) -> None:

@@ -84,6 +84,15 @@ def _scaled(typing: Any, vectors: Any, factor: Any) -> Any:
     return vectors(vectors, types.float32), emit
 
 
+@intrinsic
+def _added(typing: Any, some: Any, others: Any) -> Any:
+    def emit(context: Any, builder: Builder, signature: Any, values: Any) -> Value:
+        pairs = zip(*(cgutils.unpack_tuple(builder, value) for value in values))
+        return context.make_tuple(builder, some, [builder.fadd(a, b) for a, b in pairs])
+
+    return some(some, others), emit
+
+
 def _names(cell: Any) -> Any:
     """In a kernel: tuples as long as the cell's gates, state, saved and own."""
 
@@ -128,7 +137,7 @@ def run_forward(
     scratch: Flat,
     sums: Flat,
 ) -> None:
-    weights, own, inputs, carry, states, outputs, saved = arrays
+    weights, bias, own, inputs, carry, states, outputs, saved = arrays
     (steps, batch, width), (top, bottom, first, last, group, parties) = shape, share
     gate_names, state_names, saved_names, own_names = _names(cell)
     gates, size, plane = len(gate_names), panel_size(width, narrow), (steps + 1) * batch * width
@@ -153,9 +162,10 @@ def run_forward(
             token = t * batch + row
             for unit in range(first, last, LANES):
                 at, count = token * width + unit, width - unit
+                x = _gather(gate_names, inputs, token * gates * width + unit, width, count)
                 new, kept = _forward(
                     cell,
-                    _gather(gate_names, inputs, token * gates * width + unit, width, count),
+                    _added(x, _gather(gate_names, bias, unit, width, count)),
                     _gather(gate_names, sums, (row - top) * columns + (unit - first) * gates, LANES, LANES),
                     _gather(state_names, states, at, plane, count),
                     _gather(own_names, own, unit, width, count),

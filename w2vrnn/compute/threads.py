@@ -1,13 +1,13 @@
 """The one thread pool. Kernels release the GIL, so plain Python threads run them side by side."""
 
 import os
-import queue
 import threading
+import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
+PATIENCE_SECONDS = 5
 
 
 def available_cores() -> int:
@@ -19,50 +19,64 @@ def share(total: int, part: int, parts: int) -> tuple[int, int]:
     return total * part // parts, total * (part + 1) // parts
 
 
-def _serve(jobs: "queue.SimpleQueue[tuple[Callable[[int], Any], int, Future[Any]]]") -> None:
-    while True:
-        work, part, future = jobs.get()
-        try:
-            future.set_result(work(part))
-        except BaseException as error:
-            future.set_exception(error)
-        del work, future  # or an idle thread would keep the last job's arrays alive
-
-
-class _Pool(threading.local):
-    """Each calling thread has its own workers, because parts that meet at a barrier must all run at once."""
+class _Worker:
+    """A thread that runs one part at a time. Bare locks hand over several times faster than queues and futures."""
 
     def __init__(self) -> None:
-        self.process = os.getpid()
-        self.queues: list[queue.SimpleQueue[Any]] = []
+        self.wake, self.finished = threading.Lock(), threading.Lock()
+        self.wake.acquire()
+        self.finished.acquire()
+        self.job: Any = None
+        self.result: Any = None
+        self.error: BaseException | None = None
+        threading.Thread(target=self._serve, name="w2vrnn", daemon=True).start()
 
-    def workers(self, count: int) -> list["queue.SimpleQueue[Any]"]:
-        if self.process != os.getpid():  # threads do not survive a fork
-            self.process, self.queues = os.getpid(), []
-        while len(self.queues) < count:
-            self.queues.append(queue.SimpleQueue())
-            threading.Thread(target=_serve, args=(self.queues[-1],), name="w2vrnn", daemon=True).start()
-        return self.queues[:count]
+    def _serve(self) -> None:
+        while self.wake.acquire():
+            try:
+                self.result = self.job[0](self.job[1])
+            except BaseException as error:
+                self.error = error
+            self.job = None
+            self.finished.release()
 
 
-_pool = _Pool()
+_idle: list[_Worker] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)  # threads do not survive a fork
+
+
+def _hire() -> _Worker:
+    try:
+        return _idle.pop()
+    except IndexError:
+        return _Worker()
 
 
 def run_parts(work: Callable[[int], Result], parts: int, abort: Callable[[], None] = lambda: None) -> list[Result]:
     """Calls work(0) ... work(parts - 1) at the same time, the first on the calling thread, and waits for all.
 
-    If the first part fails or is interrupted, `abort` must release any part that waits for it.
+    If a part fails or is interrupted, `abort` must release any part that waits for it.
     """
     if parts == 1:
         return [work(0)]
-    futures: list[Future[Result]] = []
+    workers = [_hire() for _ in range(parts - 1)]
     try:
-        for part, jobs in enumerate(_pool.workers(parts - 1), 1):
-            jobs.put((work, part, future := Future[Result]()))
-            futures.append(future)
-        return [work(0), *(future.result() for future in futures)]
+        for part, worker in enumerate(workers, 1):
+            worker.job = work, part
+            worker.wake.release()
+        results = [work(0)]
+        for worker in workers:
+            worker.finished.acquire()
+            if worker.error:
+                raise worker.error
+            results.append(worker.result)
     except BaseException:
         abort()
-        for future in futures:
-            future.exception()
+        # Ctrl-C can land between any two lines above, so these workers are in no known state, and are not used again.
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while any(worker.job for worker in workers) and time.monotonic() < deadline:
+            time.sleep(0.001)
         raise
+    _idle.extend(reversed(workers))  # the same threads get the same parts, whose data their caches hold
+    return results

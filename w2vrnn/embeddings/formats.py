@@ -79,7 +79,8 @@ def _binary_rows(blocks: Iterable[bytes], dim: int, path: FilePath) -> Iterator[
     if rest.strip():
         raise W2vrnnError(
             f"{path}, row {count + 1:,}: expected a word and {4 * dim:,} bytes of values, but found "
-            f"{min(len(rest), LONGEST_KEY):,} bytes that do not make a row. The file is truncated, or its header is wrong."
+            f"{min(len(rest), LONGEST_KEY):,} bytes that do not make a row. The file is "
+            "truncated, or its header is wrong."
         )
 
 

@@ -10,17 +10,20 @@ from cupyx import jit
 from w2vrnn.compute import formulas
 from w2vrnn.compute.arrays import Array
 from w2vrnn.compute.gpu.kernels import WARP, WHOLE_WARP, device_rawkernel, rawkernel, warp_sum
+from w2vrnn.embeddings import tables
 from w2vrnn.embeddings.settings import EmbeddingSettings
 from w2vrnn.embeddings.word2vec import Word2Vec
 from w2vrnn.errors import SettingsError
 from w2vrnn.settings import RunSettings
 from w2vrnn.text.corpus import Corpus
-from w2vrnn.text.vocabulary import EOS
+from w2vrnn.text.vocabulary import EOS, UNK
 
 CHUNK, GROUP = 256, 6
-CHUNKS_PER_LAUNCH = 8  # for each warp
+CHUNKS_PER_LAUNCH = 24  # for each warp
+TEXT_SHARE = 0.25  # of the free memory
 WARPS_PER_MULTIPROCESSOR = 24
 TOKENS_PER_WARP, WORDS_PER_WARP = 4000, 16  # with more warps at once, a small model's rows are too often stale
+CROWD = 32  # the changes to one row that may be in flight at full weight; with more, their sum overshoots
 
 _random_bits = device_rawkernel(formulas.random_bits)
 
@@ -43,12 +46,15 @@ def _learn_group(
     errors: Array,
     row: int,
     sign: float,
+    damping: float,
     rate: float,
 ) -> Array:
     """Scores the inputs against six output rows, of which lane k names the k-th, and updates both. Returns the loss."""
     lane, loss = np.int32(jit.threadIdx.x), np.float32(0)
     r0, r1, r2 = _from_lane(row, 0), _from_lane(row, 1), _from_lane(row, 2)
     r3, r4, r5 = _from_lane(row, 3), _from_lane(row, 4), _from_lane(row, 5)
+    a0, a1, a2 = _from_lane(damping, 0), _from_lane(damping, 1), _from_lane(damping, 2)
+    a3, a4, a5 = _from_lane(damping, 3), _from_lane(damping, 4), _from_lane(damping, 5)
     for j in range(size):
         place = base + (first + j + np.int32(first + j >= skipped) & mask) * width
         s0, s1, s2, s3, s4, s5 = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
@@ -88,26 +94,14 @@ def _learn_group(
             )
             s0, s1, s2, s3, s4, s5 = s0 + e0 * v, s1 + e1 * v, s2 + e2 * v, s3 + e3 * v, s4 + e4 * v, s5 + e5 * v
             ring[place + d] = v + e0 * w0 + e1 * w1 + e2 * w2 + e3 * w3 + e4 * w4 + e5 * w5
-        _add(outputs, r0 + d, s0)
-        _add(outputs, r1 + d, s1)
-        _add(outputs, r2 + d, s2)
-        _add(outputs, r3 + d, s3)
-        _add(outputs, r4 + d, s4)
-        _add(outputs, r5 + d, s5)
+        jit.atomic_add(outputs, r0 + d, s0 * a0)
+        jit.atomic_add(outputs, r1 + d, s1 * a1)
+        jit.atomic_add(outputs, r2 + d, s2 * a2)
+        jit.atomic_add(outputs, r3 + d, s3 * a3)
+        jit.atomic_add(outputs, r4 + d, s4 * a4)
+        jit.atomic_add(outputs, r5 + d, s5 * a5)
     jit.syncwarp()
     return loss
-
-
-ATOMIC_FROM = 0
-
-
-@device_rawkernel
-def _add(array: Array, at: int, change: float) -> None:
-    if change != 0:
-        if at >= ATOMIC_FROM:
-            jit.atomic_add(array, at, change)
-        else:
-            array[at] += change
 
 
 @rawkernel
@@ -120,6 +114,8 @@ def _train(
     alias: Array,
     path_starts: Array,
     paths: Array,
+    input_damping: Array,
+    output_damping: Array,
     width: int,
     window: int,
     negatives: int,
@@ -153,7 +149,9 @@ def _train(
             place = base + (at - window - 1 & mask) * width
             for member in range(starts[word], starts[word + 1] if word != EOS else starts[word]):
                 for d in range(lane, width, WARP):
-                    _add(inputs, members[member] + d, ring[place + d] - ring[place + half + d])
+                    jit.atomic_add(
+                        inputs, members[member] + d, (ring[place + d] - ring[place + half + d]) * input_damping[member]
+                    )
             word = kept[at + window] if at + window < count else EOS
             place = base + (at + window & mask) * width
             for d in range(lane, width if word != EOS else 0, WARP):
@@ -209,6 +207,7 @@ def _train(
                         errors,
                         np.int64(row) * width,
                         sign,
+                        output_damping[row],
                         rates[chunk],
                     )
                 predictions += size
@@ -223,7 +222,7 @@ def _train(
 
 
 class GpuWord2Vec(Word2Vec):
-    """The text stays on the host and streams through, so only the model has to fit on the GPU."""
+    """A text too large for the GPU stays on the host and streams through."""
 
     def __init__(self, corpus: Corpus, settings: EmbeddingSettings, run: RunSettings) -> None:
         if settings.loss == "softmax":
@@ -239,19 +238,36 @@ class GpuWord2Vec(Word2Vec):
     @cached_property
     def arrays(self) -> list[Array]:
         """The model's arrays on the GPU; first used after any earlier weights have been restored."""
-        return [cupy.asarray(array) for array in self.model[:8]]
+        return [cupy.asarray(array) for array in (*self.model[:8], *self._damping())]
 
-    def _chunks_at(self, starts: np.ndarray) -> np.ndarray:
-        ids, whole = self.corpus.ids, len(self.corpus.ids) // CHUNK
-        chunks = (
-            ids[: whole * CHUNK].reshape(whole, CHUNK).take(starts // CHUNK, 0, mode="clip")
-            if whole
-            else np.zeros((1, CHUNK), np.int32)
-        )
-        chunks[starts == whole * CHUNK] = np.pad(
-            ids[whole * CHUNK :], (0, CHUNK - len(ids) % CHUNK), constant_values=EOS
-        )
-        return chunks.ravel()
+    def _damping(self) -> list[np.ndarray]:
+        """Weights for changes to each input member and each output row, which fall as more warps hold it at once."""
+        model, counts = self.model, self.corpus.counts
+        shares = counts * (model.keep / 2**32) * (np.arange(self.words) > UNK)
+        shares /= shares.sum()
+        rows = model.members // model.width
+        inputs = np.bincount(rows, np.repeat(shares, np.diff(model.member_starts)))[rows] * (2 * model.window + 1)
+        if model.negatives:
+            outputs = shares + model.negatives * tables.noise_chances(counts, self.settings.noise_power)
+        else:
+            outputs = np.bincount(model.paths >> 1, np.repeat(shares, np.diff(model.path_starts)), self.words)
+        return [(CROWD / np.maximum(self.warps * held, CROWD)).astype(np.float32) for held in (inputs, outputs)]
+
+    @cached_property
+    def text(self) -> tuple[Array, Array]:
+        """The whole chunks, and the last one, padded with line ends."""
+        ids, whole = self.corpus.ids, len(self.corpus.ids) // CHUNK * CHUNK
+        last = np.pad(ids[whole:], (0, CHUNK + whole - len(ids)), constant_values=EOS)
+        chunks = (ids[:whole] if whole else last).reshape(-1, CHUNK)
+        fits = chunks.nbytes < TEXT_SHARE * cupy.cuda.Device().mem_info[0]
+        return cupy.asarray(chunks) if fits else chunks, cupy.asarray(last)
+
+    def _chunks_at(self, starts: np.ndarray) -> Array:
+        chunks, last = self.text
+        chosen = cupy.asarray(chunks[np.minimum(starts // CHUNK, len(chunks) - 1)])
+        for place in np.flatnonzero(starts + CHUNK > len(self.corpus.ids)).tolist():
+            chosen[place] = last
+        return chosen.ravel()
 
     def train_some(self, pause: Callable[[], bool], report: Callable[[int], None]) -> None:
         model, (epoch, first) = self.model, divmod(self.done, self.chunks)

@@ -31,7 +31,7 @@ class Model(NamedTuple):
     cbow: bool
     softmax: bool
     hot: int
-    """Every thread has its own copy of this many of the most used input and output rows, so that they do not fight over them."""
+    """Each thread has its own copy of this many of the most used rows, so that threads do not fight over them."""
     merge_every: int
     """A power of two: the copies in use are merged once in this many positions."""
 

@@ -94,6 +94,8 @@ def train_embeddings(
         options, EmbeddingSettings, TextSettings, CheckpointSettings, RunSettings
     )
     checkpoints, earlier, base = Checkpoints(output, saving), None, None
+    if settings.arch == "svd" and run.device != "cpu":
+        raise SettingsError("--arch svd runs only on the CPU. Leave out --device.")
     trainer_class(run)  # a missing GPU is reported before any reading
     splits = datasets.resolve(corpus, text)
     text = splits.settings

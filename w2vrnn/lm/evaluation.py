@@ -9,7 +9,9 @@ import numpy as np
 from w2vrnn import progress
 from w2vrnn.errors import SettingsError
 from w2vrnn.lm.loading import as_model
+from w2vrnn.lm.mixture import Mixture
 from w2vrnn.lm.model import LanguageModel
+from w2vrnn.lm.settings import Mixing
 from w2vrnn.settings import RunSettings, split_options
 from w2vrnn.storage import FilePath
 from w2vrnn.text import datasets
@@ -31,19 +33,20 @@ class Perplexity:
     """Line ends included."""
     unknown: int
     vocabulary: int
-    bits_per_character: float | None = None
+    bits_per_character: float | None
+    weights: dict[str, float]
+    """Those of the cache and the other model, and the rate of dynamic evaluation, where used."""
 
 
-def measure(model: LanguageModel, corpus: Corpus, independent_lines: bool = False) -> Perplexity:
-    total, tokens = 0.0, len(corpus.ids)
+def measure(mixture: Mixture, corpus: Corpus) -> Perplexity:
+    total, tokens, codec = 0.0, len(corpus.ids), mixture.model.codec
     with progress.task("Scoring", tokens, "tokens") as task:
-        for losses in model.losses(corpus.ids, independent_lines):
+        for losses in mixture.losses(corpus.ids):
             total += float(losses.sum(dtype=np.float64))
             task.advance(len(losses))
-    bits = total / tokens / math.log(2) if model.codec.tokenizer.name == "char" else None
-    return Perplexity(
-        exponential(total / tokens), total / tokens, tokens, corpus.unknown, len(model.codec.vocabulary), bits
-    )
+    loss = total / tokens
+    bits = loss / math.log(2) if codec.tokenizer.name == "char" else None
+    return Perplexity(exponential(loss), loss, tokens, corpus.unknown, len(codec.vocabulary), bits, mixture.described())
 
 
 def perplexity(
@@ -52,13 +55,23 @@ def perplexity(
     *,
     dataset: str | None = None,
     independent_lines: bool = False,
+    mix: LanguageModel | FilePath | None = None,
+    valid: Source | None = None,
     **options: Any,
 ) -> Perplexity:
-    """The exact perplexity of `text`, or of a data set's test split. Options: `ReadSettings`, `RunSettings`."""
-    reading, run = split_options(options, ReadSettings, RunSettings)
+    """The exact perplexity of `text`, or of a data set's test split.
+
+    The weights of a cache and of the model to `mix` in are fitted on `valid`, or on the data set's validation split.
+    Options: `Mixing`, `ReadSettings` and `RunSettings`.
+    """
+    mixing, reading, run = split_options(options, Mixing, ReadSettings, RunSettings)
     if (text is None) == (dataset is None):
         raise SettingsError("Give a text to score or --dataset, but not both.")
-    model = as_model(model, run)
+    mixture = Mixture(as_model(model, run), None if mix is None else as_model(mix, run), mixing, independent_lines)
     if text is None:
         text, reading = datasets.test_split(str(dataset), reading)
-    return measure(model, encode(text, model.codec, reading), independent_lines)
+        if valid is None and not mixture.plain:
+            valid = datasets.split(datasets.find(str(dataset)), "valid")
+    corpus = encode(text, mixture.model.codec, reading)
+    mixture.tune_on(valid, reading, corpus.ids)
+    return measure(mixture, corpus)

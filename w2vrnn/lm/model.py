@@ -1,17 +1,15 @@
 """What every language model can do."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from w2vrnn.nn.decoding import State, Stepper
 from w2vrnn.text.codec import Codec
 
-State = Any
 
-
-class LanguageModel(ABC):
+class LanguageModel(Stepper):
     """A text starts as if after a line end."""
 
     codec: Codec
@@ -23,11 +21,3 @@ class LanguageModel(ABC):
     @abstractmethod
     def start(self, count: int) -> State:
         """The state of `count` texts before their first token."""
-
-    @abstractmethod
-    def advance(self, state: State, ids: np.ndarray) -> np.ndarray:
-        """Feeds (steps, count) ids to `state`, and returns (count, vocabulary) logits of what comes next."""
-
-    @abstractmethod
-    def select(self, state: State, rows: np.ndarray) -> State:
-        """A new state, of copies of these texts."""

@@ -38,9 +38,9 @@ class Network:
         outputs, _ = self.stack(ops, self.embedding(ops, ids)[0], state, carry, Dropout(ops), StackDropout())
         return rows(self.projection(ops, outputs)[0] if self.projection else outputs)
 
-    def backpropagate(self, ops: ArrayOps, inputs: Inputs, state: Array, recipe: Recipe) -> Array:
-        """One stretch of truncated backpropagation through time. Returns each token's loss, and advances `state`."""
-        dropout = Dropout(ops, inputs["seeds"], recipe.variational)
+    def backpropagate(self, ops: ArrayOps, inputs: Inputs, state: Array, recipe: Recipe) -> tuple[Array, Array]:
+        """One stretch of truncated backpropagation through time. Returns losses and features, and advances `state`."""
+        dropout = Dropout(ops, inputs.get("seeds"), recipe.variational)
         rates = StackDropout(recipe.input_dropout, recipe.layer_dropout, recipe.weight_dropout)
 
         vectors, embedding_back = self.embedding(ops, inputs["ids"], inputs.get("word_scale"))
@@ -52,7 +52,7 @@ class Network:
         d_dropped = projection_back(d_features.reshape(features.shape))
         if not recipe.activation_penalty:
             embedding_back(stack_back(dropout_back(d_dropped)))
-            return losses
+            return losses, rows(features)
         # Merity et al. (2017): per token, 2 * mean(dropped**2) + mean((output - previous output)**2).
         weight = 2 * recipe.activation_penalty / outputs.shape[-1]
         d_dropped += 2 * weight * dropped
@@ -60,4 +60,4 @@ class Network:
         d_outputs[1:] += change
         d_outputs[:-1] -= change
         embedding_back(stack_back(d_outputs))
-        return losses
+        return losses, rows(features)

@@ -1,51 +1,124 @@
-"""Writing text with a language model."""
+"""Writing text with a language model, and asking it what comes next."""
 
 import itertools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from w2vrnn.errors import SettingsError
 from w2vrnn.lm.loading import as_model
 from w2vrnn.lm.model import LanguageModel
-from w2vrnn.lm.settings import Decoding
+from w2vrnn.lm.settings import Writing
+from w2vrnn.nn import decoding
+from w2vrnn.nn.decoding import State
+from w2vrnn.nn.settings import Search
 from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings, split_options
 from w2vrnn.storage import FilePath
 from w2vrnn.text.vocabulary import EOS, UNK
 
 
-def draw(logits: np.ndarray, temperature: float, rng: np.random.Generator) -> int:
-    if not temperature:
-        return int(logits.argmax())
-    with np.errstate(over="ignore"):
-        bounds = np.exp((logits - logits.max()) / max(temperature, 1e-30)).cumsum(dtype=np.float64)
-    return int(bounds.searchsorted(rng.random() * bounds[-1], side="right"))
+class Prediction(NamedTuple):
+    word: str
+    probability: float
 
 
-def write(model: LanguageModel, decoding: Decoding, rng: np.random.Generator) -> Iterator[str]:
-    tokenizer, vocabulary = model.codec.tokenizer, model.codec.vocabulary
-    prompt = tokenizer.tokens(decoding.prompt)
-    if unknown := [token for token in dict.fromkeys(prompt) if token not in vocabulary.index]:
+def _ids(model: LanguageModel, tokens: list[str]) -> list[int]:
+    index = model.codec.vocabulary.index
+    if unknown := [token for token in dict.fromkeys(tokens) if token not in index]:
         log.warning("The model does not know: %s", ", ".join(unknown))
-
-    def tokens() -> Iterator[str]:
-        state, ids = model.start(1), [EOS, *(vocabulary.index.get(token, UNK) for token in prompt)]
-        for _ in range((400 if tokenizer.name == "char" else 100) if decoding.length is None else decoding.length):
-            logits = model.advance(state, np.array(ids, np.int32)[:, None])[0]
-            logits[UNK] = -np.inf
-            ids = [draw(logits, decoding.temperature, rng)]
-            yield vocabulary.words[ids[0]]
-
-    return tokenizer.pieces(itertools.chain(prompt, tokens()))
+    return [index.get(token, UNK) for token in tokens]
 
 
-def stream_sample(model: LanguageModel | FilePath, *, seed: int | None = None, **options: Any) -> Iterator[str]:
-    """The prompt and its continuation, piece by piece. Options: `Decoding`, `threads` and `device`."""
-    decoding, run = split_options(options | {"seed": seed or 0}, Decoding, RunSettings)
-    return write(as_model(model, run), decoding, np.random.default_rng(seed))
+@dataclass(frozen=True, eq=False)
+class Context:
+    """A model after some text. It never changes, so one context can be continued in many ways."""
+
+    model: LanguageModel
+    state: State
+    logits: np.ndarray
+
+    @classmethod
+    def after(cls, model: LanguageModel, state: State, ids: list[int]) -> "Context":
+        return cls(model, state, model.advance(state, np.array(ids, np.int32)[:, None])[0])
+
+    def then(self, text: str) -> "Context":
+        ids = _ids(self.model, self.model.codec.tokenizer.tokens(text))
+        return self.after(self.model, self.model.select(self.state, np.zeros(1, int)), ids) if ids else self
+
+    @cached_property
+    def probabilities(self) -> np.ndarray:
+        """Of each of `model.codec.vocabulary.words` coming next."""
+        return np.exp(decoding.log_softmax(self.logits.astype(np.float64)))
+
+    def top(self, count: int = 10) -> list[Prediction]:
+        words = self.model.codec.vocabulary.words
+        return [
+            Prediction(words[n], float(self.probabilities[n])) for n in np.argsort(-self.logits, kind="stable")[:count]
+        ]
+
+
+def predict(model: LanguageModel | FilePath, prompt: str = "", **options: Any) -> Context:
+    """What may follow `prompt` at the start of a line. Options: `threads` and `device`."""
+    model = as_model(model, *split_options(options, RunSettings))
+    return Context.after(model, model.start(1), [EOS, *_ids(model, model.codec.tokenizer.tokens(prompt))])
+
+
+def write(
+    model: LanguageModel, writing: Writing, search: Search, count: int, rng: np.random.Generator
+) -> list[Iterator[str]]:
+    """The pieces of `count` texts. One sampled text is made as its pieces are asked for."""
+    tokenizer, vocabulary = model.codec.tokenizer, model.codec.vocabulary
+    prompt, skipped = tokenizer.tokens(writing.prompt), tokenizer.tokens(writing.skip.strip())
+    banned = sorted(
+        {vocabulary.index[token] for token in skipped if token in vocabulary.index}
+        | ({UNK} if not writing.allow_unknown else set())
+    )
+    if len(banned) == len(vocabulary):
+        raise SettingsError("--skip leaves no token to write.")
+    if not 1 <= count <= (search.beam or 10_000):
+        raise SettingsError(
+            f"--count must be from 1 to {search.beam or 10_000:,}{', the --beam' if search.beam else ''}."
+        )
+    length = (400 if tokenizer.name == "char" else 100) if writing.length is None else writing.length
+    rules, start = decoding.Rules(length, EOS, writing.stop_at_line_end, banned), predict(model, writing.prompt)
+
+    texts: Iterable[Iterable[int]]
+    if search.beam:
+        texts = decoding.beam_search(model, start.state, start.logits[None], search, rules, search.beam)[:count]
+    else:
+        copies = np.zeros(count, int)
+        steps = decoding.sample(
+            model, model.select(start.state, copies), start.logits[None][copies], search, rules, rng
+        )
+        texts = [(ids[0] for ids in steps)] if count == 1 else np.array(list(steps), int).reshape(-1, count).T
+    return [tokenizer.pieces(itertools.chain(prompt, (vocabulary.words[n] for n in text if n >= 0))) for text in texts]
+
+
+def stream_samples(
+    model: LanguageModel | FilePath,
+    count: int = 1,
+    *,
+    seed: int | None = None,
+    precision: str = "float32",
+    **options: Any,
+) -> list[Iterator[str]]:
+    """For each of `count` texts, the prompt and its continuation, piece by piece.
+
+    Options: `Writing`, `Search`, `threads` and `device`. With no `seed`, every call differs.
+    """
+    writing, search, run = split_options(options | {"seed": seed or 0}, Writing, Search, RunSettings)
+    return write(as_model(model, run, precision), writing, search, count, np.random.default_rng(seed))
+
+
+def samples(model: LanguageModel | FilePath, count: int, **options: Any) -> list[str]:
+    """Several texts, written as one batch. Options: those of `stream_samples`."""
+    return ["".join(pieces) for pieces in stream_samples(model, count, **options)]
 
 
 def sample(model: LanguageModel | FilePath, **options: Any) -> str:
-    """`stream_sample`, as one string."""
-    return "".join(stream_sample(model, **options))
+    """One text. Options: those of `stream_samples`."""
+    return samples(model, 1, **options)[0]

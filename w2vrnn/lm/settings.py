@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from w2vrnn.errors import SettingsError
-from w2vrnn.nn.settings import PRESET
+from w2vrnn.nn.settings import PRESET, Search
 from w2vrnn.settings import Settings, setting
 
-MAX_WIDTH, MAX_LAYERS = 16_384, 32
+MAX_WIDTH, MAX_LAYERS, MAX_ORDER = 16_384, 32, 64
 
 
 @dataclass(frozen=True)
@@ -68,17 +68,33 @@ class Recipe(Settings):
 
     def temperatures(self) -> list[float]:
         try:
-            return [
-                Decoding(temperature=float(each)).temperature for each in (self.epoch_samples or "").split(",") if each
-            ]
+            return [Search(float(each)).temperature for each in (self.epoch_samples or "").split(",") if each]
         except ValueError as error:
             raise SettingsError("--epoch-samples takes temperatures between commas, such as 0.5,1.") from error
 
 
 @dataclass(frozen=True)
-class Decoding(Settings):
+class NgramSettings(Settings):
+    order: int = setting(5, "Tokens in the longest n-grams.", at_least=1, at_most=MAX_ORDER)
+
+
+@dataclass(frozen=True)
+class Writing(Settings):
     prompt: str = setting("", "Text to continue.")
     length: int | None = setting(None, "Tokens to write.", at_least=0, shown="100, or 400 characters")
-    temperature: float = setting(
-        1.0, "Lower is safer, higher is wilder; 0 always takes the likeliest token.", at_least=0
-    )
+    stop_at_line_end: bool = setting(False, "End at the first line end.")
+    skip: str = setting("", "Text whose tokens are never written.", metavar="WORDS")
+    allow_unknown: bool = setting(False, "Let <unk> be written.")
+
+
+@dataclass(frozen=True)
+class Mixing(Settings):
+    cache: bool = setting(False, "Mix in a neural cache of the last 1,000 tokens.")
+    dynamic: bool = setting(False, "Keep learning from the text once it is scored. The model's file does not change.")
+
+
+@dataclass(frozen=True)
+class Rescoring(Settings):
+    first_pass: bool = setting(False, "Each n-best line has a score, higher for better, after its identifier.")
+    lm_weight: float = setting(1.0, "Weight of the log10 probability beside the first-pass score.")
+    word_penalty: float = setting(0.0, "Subtracted for each word of a hypothesis.")

@@ -83,8 +83,10 @@ class Start:
         coverage = corpus.counts[list(found)].sum() / corpus.counts[FIRST_WORD:].sum()
         if not coverage >= 0.5:
             raise W2vrnnError(
-                f"The vectors cover only {coverage:.0%} of the text. They may be of another language or case, or of words "
-                f"where this model has the {corpus.codec.tokenizer.name} tokeniser. Set --tokenizer, or --embeddings auto."
+                f"The vectors cover only {coverage:.0%} of the text. They may be of "
+                "another language or case, or of words "
+                f"where this model has the {corpus.codec.tokenizer.name} tokeniser. Set "
+                "--tokenizer, or --embeddings auto."
             )
         log.info("Starting from %s given vectors, which cover %.1f%% of the text.", f"{len(found):,}", 100 * coverage)
         table[list(found)] = _standardised(np.array(list(found.values())))

@@ -14,13 +14,14 @@ from w2vrnn.compute.backends import backend
 from w2vrnn.compute.memory import require_memory
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.lm import batches, evaluation, presets, sampling
+from w2vrnn.lm.mixture import Mixture
 from w2vrnn.lm.network import Network
 from w2vrnn.lm.presets import Plan
 from w2vrnn.lm.recurrent import RecurrentModel
-from w2vrnn.lm.settings import Architecture, Decoding, Recipe
+from w2vrnn.lm.settings import Architecture, Mixing, Recipe, Writing
 from w2vrnn.lm.starting import Start
 from w2vrnn.nn.losses import Noise
-from w2vrnn.nn.settings import Descent
+from w2vrnn.nn.settings import Descent, Search
 from w2vrnn.nn.training import Batch, Job, Trainer
 from w2vrnn.progress import log
 from w2vrnn.settings import CheckpointSettings, RunSettings, split_options
@@ -76,7 +77,7 @@ class LanguageModelJob(Job):
         return Batch(inputs, self.tokens_per_step, np.concatenate([inputs["ids"][0], targets, inputs["noise"]]))
 
     def backpropagate(self, inputs: Inputs) -> Array:
-        return self.network.backpropagate(self.ops, inputs, self.carried["state"], self.recipe)
+        return self.network.backpropagate(self.ops, inputs, self.carried["state"], self.recipe)[0]
 
     def validate(self) -> float:
         return self.model.quick_loss(self.valid, self.recipe.independent_lines)
@@ -91,10 +92,10 @@ class LanguageModelJob(Job):
             math.exp(entry["valid_loss"]),
         )
         for temperature in self.recipe.temperatures():
-            decoding = Decoding(
-                temperature=temperature, length=120 if self.model.codec.tokenizer.name == "char" else 30
+            writing = Writing(length=120 if self.model.codec.tokenizer.name == "char" else 30)
+            text = "".join(
+                sampling.write(self.model, writing, Search(temperature), 1, np.random.default_rng(self.seed))[0]
             )
-            text = "".join(sampling.write(self.model, decoding, np.random.default_rng(self.seed)))
             log.info("  at %g: %s", temperature, text.replace("\n", " / "))
 
 
@@ -177,7 +178,9 @@ def train_lm(
     if output:
         model.save(output, overwrite)
         checkpoints.remove()
-    result = evaluation.measure(model, tested, plan.recipe.independent_lines) if tested else None
+    result = (
+        evaluation.measure(Mixture(model, None, Mixing(), plan.recipe.independent_lines), tested) if tested else None
+    )
     return TrainedLanguageModel(
         model,
         best,

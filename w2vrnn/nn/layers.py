@@ -103,6 +103,7 @@ class _Pass:
         self.packed = ops.pack(layer.input.value), ops.pack(self.recurrent, len(cell.gates))
         self.run = Unrolled(
             cell,
+            layer.bias.value,
             layer.own.value,
             inputs=ops.empty(steps, batch, len(cell.gates) * width),
             carry=carry,
@@ -115,10 +116,12 @@ class _Pass:
         if self.mask is not None:
             self.ops.multiply(source[span], self.mask[span] if len(self.mask) > 1 else self.mask, target[span])
 
-    def forward(self, start: int, stop: int) -> None:
+    def project(self, start: int, stop: int) -> None:
         span = slice(start, stop)
         self._drop(self.x, self.dropped, span)
-        self.ops.matmul(rows(self.dropped[span]), self.packed[0], rows(self.run.inputs[span]), self.layer.bias.value)
+        self.ops.matmul(rows(self.dropped[span]), self.packed[0], rows(self.run.inputs[span]))
+
+    def recur(self, start: int, stop: int) -> None:
         self.ops.recur(self.run, self.packed[1], start, stop)
 
     def turn_back(self, d_outputs: Array) -> Array:
@@ -132,14 +135,16 @@ class _Pass:
         self.d_x = ops.empty(*self.x.shape)
         return self.d_x
 
-    def backward(self, start: int, stop: int) -> None:
-        span = slice(start, stop)
+    def recur_back(self, start: int, stop: int) -> None:
         self.ops.recur_back(self.run, self.packed[1], start, stop)
-        self.ops.matmul(rows(self.run.inputs[span]), self.packed[0], rows(self.d_x[span]))
-        self._drop(self.d_x, self.d_x, span)
         if start == 0:
             with self.ops.aside():
                 self._add_weight_gradients()
+
+    def project_back(self, start: int, stop: int) -> None:
+        span = slice(start, stop)
+        self.ops.matmul(rows(self.run.inputs[span]), self.packed[0], rows(self.d_x[span]))
+        self._drop(self.d_x, self.d_x, span)
 
     def _add_weight_gradients(self) -> None:
         ops, run, layer = self.ops, self.run, self.layer
@@ -186,14 +191,15 @@ class Stack:
             mask = dropout.mask(x.shape, rates.between if passes else rates.inputs)
             passes.append(_Pass(ops, layer, x, carry, mask, dropout.mask(layer.recurrent.shape, rates.weights)))
             passes[-1].run.states[:, 0], x = start, passes[-1].run.outputs
-        ops.pipeline([each.forward for each in passes], len(x))
+        ops.pipeline([stage for each in passes for stage in (each.project, each.recur)], len(x))
         for each, end in zip(passes, state):
             end[...] = each.run.states[:, -1]
 
         def backward(gradient: Array) -> Array:
             for each in reversed(passes):
                 gradient = each.turn_back(gradient)
-            ops.pipeline([each.backward for each in reversed(passes)], len(x), backwards=True)
+            stages = [stage for each in reversed(passes) for stage in (each.recur_back, each.project_back)]
+            ops.pipeline(stages, len(x), backwards=True)
             return gradient
 
         return x, backward

@@ -29,3 +29,18 @@ class Descent(Settings):
         super().__post_init__()
         if self.time_limit is not None:
             seconds(self.time_limit)
+
+
+@dataclass(frozen=True)
+class Search(Settings):
+    temperature: float = setting(
+        1.0, "Lower is safer, higher is wilder; 0 always takes the likeliest token.", at_least=0, at_most=1000
+    )
+    top_k: int | None = setting(None, "Draw only from this many of the likeliest tokens.", at_least=1)
+    top_p: float = setting(
+        1.0, "Draw only from the likeliest tokens that hold this much probability.", above=0, at_most=1
+    )
+    repetition_penalty: float = setting(1.0, "Above 1, tokens already used are less likely.", at_least=1, at_most=100)
+    beam: int | None = setting(
+        None, "Search for the likeliest text with this many candidates, instead of drawing.", at_least=1, at_most=1000
+    )

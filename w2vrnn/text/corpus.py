@@ -94,9 +94,12 @@ class Corpus:
         words = zlib.crc32("\n".join(self.codec.vocabulary.words).encode())
         return f"{len(self.ids):,} tokens with checksum {zlib.crc32(self.ids.data, words):08x}"
 
-    def require_mostly_known(self, remedy: str) -> None:
-        if self.coverage < 0.5:
-            raise W2vrnnError(f"{1 - self.coverage:.0%} of the text is outside the vocabulary. {remedy}")
+
+def require_mostly_known(
+    unknown: int, words: int, remedy: str = "It may be in another language, case or encoding than the training text."
+) -> None:
+    if 2 * unknown > words:
+        raise W2vrnnError(f"{unknown / words:.0%} of the text is outside the vocabulary. {remedy}")
 
 
 class GrowingIndex(dict[str, int]):
@@ -164,5 +167,5 @@ def encode(source: Source, codec: Codec, settings: ReadSettings) -> Corpus:
     corpus = Corpus(encoder.store.array(), codec, encoder.counts, encoder.unseen)
     if not corpus.words:
         raise W2vrnnError("The text is empty.")
-    corpus.require_mostly_known("It may be in another language, case or encoding than the training text.")
+    require_mostly_known(corpus.unknown, corpus.words)
     return corpus

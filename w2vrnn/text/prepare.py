@@ -15,7 +15,7 @@ from w2vrnn.settings import split_options
 from w2vrnn.storage import FilePath
 from w2vrnn.text import datasets, sources
 from w2vrnn.text.codec import Codec
-from w2vrnn.text.corpus import Corpus, Encoder, GrowingIndex, text_blocks
+from w2vrnn.text.corpus import Corpus, Encoder, GrowingIndex, require_mostly_known, text_blocks
 from w2vrnn.text.settings import TextSettings
 from w2vrnn.text.sources import Source
 from w2vrnn.text.tokenizers import TOKENIZERS, BpeTokenizer, Tokenizer
@@ -44,6 +44,8 @@ class Purpose:
     """The share of unknown words at which `auto` gives up on whole words."""
     folds_case: bool = False
     has_subwords: bool = False
+    keeps_rare: bool = False
+    """Whether every token is kept by default, and the limits above only serve `auto`'s choice."""
 
 
 Base = tuple[Tokenizer | None, list[str]]
@@ -53,6 +55,7 @@ COUNTING = Purpose()
 EMBEDDINGS = Purpose((1, 2, 5), unknown_limit=0.2, folds_case=True, has_subwords=True)
 WHOLE_WORDS = Purpose(EMBEDDINGS.min_counts, folds_case=True)
 LANGUAGE_MODEL = Purpose((1, 2, 3), max_vocab=50_000, unknown_limit=0.15)
+NGRAMS = dataclasses.replace(LANGUAGE_MODEL, keeps_rare=True)
 
 
 def prepare(source: Source, settings: TextSettings, purpose: Purpose, base: Base | None = None) -> Corpus:
@@ -92,14 +95,16 @@ def prepare(source: Source, settings: TextSettings, purpose: Purpose, base: Base
                 min_count = 1
     encoder.feed(blocks)
 
-    if encoder.tokenizer.name in ("char", "bpe"):
+    if purpose.keeps_rare or encoder.tokenizer.name in ("char", "bpe"):
         min_count = 1
     fixed = len(with_reserved([*inherited, *map(encoder.tokenizer.normalize, listed)]))
     if listed:
         kept = most_frequent(encoder.counts[:fixed], 0, None if inherited else settings.max_vocab)
     else:
         min_count = settings.min_count or min_count
-        kept = most_frequent(encoder.counts, min_count, settings.max_vocab or purpose.max_vocab)
+        kept = most_frequent(
+            encoder.counts, min_count, settings.max_vocab or (None if purpose.keeps_rare else purpose.max_vocab)
+        )
         if inherited:
             kept = np.union1d(kept, np.arange(fixed))
             kept = kept[most_frequent(encoder.counts[kept], 0, None)]
@@ -115,10 +120,12 @@ def prepare(source: Source, settings: TextSettings, purpose: Purpose, base: Base
     if not corpus.words:
         raise W2vrnnError("The text is empty.")
     if purpose is not COUNTING:
-        corpus.require_mostly_known(
+        require_mostly_known(
+            corpus.unknown,
+            corpus.words,
             f"{settings.vocab} may come from another text or tokeniser."
             if listed
-            else "Lower --min-count, raise --max-vocab, or try --tokenizer char."
+            else "Lower --min-count, raise --max-vocab, or try --tokenizer char.",
         )
     return dataclasses.replace(corpus, wants_subwords=wants_subwords)
 

@@ -52,4 +52,6 @@ class TextSettings(ReadSettings):
         at_most=MAX_VOCABULARY,
         shown="50,000 for recurrent models, 8,000 for bpe, else all",
     )
-    vocab: str | None = setting(None, "Take the vocabulary from this file of `build-vocab`.", metavar="FILE")
+    vocab: str | None = setting(
+        None, "Take the vocabulary from this file of `build-vocab`, or from this model.", metavar="FILE"
+    )

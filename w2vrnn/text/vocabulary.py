@@ -1,5 +1,6 @@
 """Tokens and their ids."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -38,7 +39,17 @@ class Vocabulary:
         with storage.replacing(path, overwrite) as draft, open(draft, "w", encoding="utf-8", newline="\n") as file:
             file.write(f"</s> {self.counts[EOS]}\n")
             rows = zip(self.words[FIRST_WORD:], self.counts[FIRST_WORD:].tolist())
-            file.writelines(f"<U+{ord(word):04X}> {n}\n" if word.isspace() else f"{word} {n}\n" for word, n in rows)
+            file.writelines(f"{escaped(word)} {n}\n" for word, n in rows)
+
+
+def escaped(word: str) -> str:
+    """A character model's white space, in a form that files of space-separated words can hold."""
+    return f"<U+{ord(word):04X}>" if len(word) == 1 and word.isspace() else word
+
+
+def unescaped(word: str) -> str:
+    character = chr(int(word[3:-1], 16)) if re.fullmatch(r"<U\+[0-9A-F]{4}>", word) else ""
+    return character if character.isspace() and character != "\n" else word
 
 
 def most_frequent(counts: np.ndarray, min_count: int, max_size: int | None) -> np.ndarray:
@@ -48,14 +59,16 @@ def most_frequent(counts: np.ndarray, min_count: int, max_size: int | None) -> n
 
 
 def read_words(path: FilePath, encoding: str) -> list[str]:
-    """The words of a vocabulary file, in its order. The counts are optional."""
+    """The words of one of our models, or of a vocabulary file, whose counts are optional."""
+    if os.path.isfile(path) and storage.is_model_file(path):
+        return unpack_words(storage.load(path).tensor("words", (None,), np.uint8))
     words = []
     for number, line in enumerate(files.lines(files.read_text(path, encoding)), 1):
         word, *rest = line.split() or [""]
         if len(rest) > 1 or (rest and not rest[0].isdecimal()):
             raise W2vrnnError(f"{path}, line {number}: expected a word and its count, but found {line[:60]!r}.")
         if word:
-            words.append(chr(int(word[3:-1], 16)) if re.fullmatch(r"<U\+[0-3][0-9A-F]{3}>", word) else word)
+            words.append(unescaped(word))
     return words
 
 

@@ -19,7 +19,7 @@ COMPUTE_32F, DEFAULT_ALGORITHM = 68, -1
 
 @dataclass(frozen=True)
 class Operand:
-    """A matrix whose rows are contiguous, though they may be padded; or the transpose of one."""
+    """A contiguous matrix, which may be padded with zeros; or the transpose of one."""
 
     stored: Array
     transposed: bool = False
@@ -27,6 +27,11 @@ class Operand:
     @property
     def T(self) -> "Operand":
         return Operand(self.stored, not self.transposed)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        rows, columns = self.stored.shape
+        return (columns, rows) if self.transposed else (rows, columns)
 
 
 @cache
@@ -40,8 +45,7 @@ def _call(name: str, *arguments: Any) -> None:
 
 
 def _matrix(array: Array) -> tuple[Any, int, int]:
-    stride = max(array.strides[0] // array.itemsize, array.shape[1])
-    return ctypes.c_void_p(array.data.ptr), DATA_TYPES[array.dtype], stride
+    return ctypes.c_void_p(array.data.ptr), DATA_TYPES[array.dtype], array.shape[1]
 
 
 @cache
@@ -56,7 +60,7 @@ def handle(stream: int) -> tuple[Any, Array]:
 
 def multiply(left: Operand, right: Operand, out: Array, accumulate: bool = False, scale: float = 1) -> None:
     """out (+)= scale * left @ right, with float32 sums. cuBLAS is column-major, so it is asked for the transpose."""
-    (rows, columns), depth = out.shape, left.stored.shape[not left.transposed]
+    (rows, columns), depth = out.shape, min(left.shape[1], right.shape[0])
     alpha, beta = (ctypes.byref(ctypes.c_float(number)) for number in (scale, accumulate))
     _call(
         "cublasGemmEx",

@@ -11,7 +11,7 @@ from w2vrnn.compute.arrays import Array, Inputs
 from w2vrnn.compute.gpu import blas
 from w2vrnn.compute.memory import round_up
 
-LANES = 4  # streams for the stages of a pipeline
+LANES = 5  # streams for the stages of a pipeline
 MOST_RECORDINGS = 16
 
 

@@ -51,8 +51,8 @@ def _saturated(x: Any) -> Any:
 
 @cache
 def cell_forward(cell: Any) -> Fused:
-    def step(x: Numbers, r: Numbers, state: Numbers, own: Numbers, carry: Numbers) -> Sequence[Numbers]:
-        new, saved = cell.forward(x, r, state, own)
+    def step(x: Numbers, bias: Numbers, r: Numbers, state: Numbers, own: Numbers, carry: Numbers) -> Sequence[Numbers]:
+        new, saved = cell.forward(tuple(a + b for a, b in zip(x, bias)), r, state, own)
         carried = tuple(value * carry[0] for value in new)
         return new[:1], saved, carried, carried[:1]
 
@@ -60,12 +60,12 @@ def cell_forward(cell: Any) -> Fused:
 
 
 @cache
-def cell_backward(cell: Any) -> Fused:
+def cell_backward(cell: Any, narrow: bool) -> Fused:
     def step(d_state: Numbers, saved: Numbers, state: Numbers, own: Numbers, others: Numbers) -> Sequence[Numbers]:
-        carry, d_output = others
-        d_new = d_state[0] * carry + d_output, *(value * carry for value in d_state[1:])
+        carry, d_output, d_through_gates = others
+        d_new = (d_state[0] + d_through_gates) * carry + d_output, *(value * carry for value in d_state[1:])
         d_x, d_r, d_old, d_own = cell.backward(d_new, saved, state, own)
-        return d_x, d_r, tuple(map(_saturated, d_r)), d_old, d_own
+        return *(tuple(map(_saturated, each)) if narrow else each for each in (d_x, d_r)), d_old, d_own
 
     return Fused(f"{cell.__name__}_backward", step)
 
@@ -87,12 +87,28 @@ descend, mask = Fused("descend", _descend), Fused("dropout_mask", _mask)
 
 
 @rawkernel
-def narrow(source: Array, target: Array, width: int, stride: int) -> None:
-    """Copies rows to float16 rows of `stride`."""
-    at = np.int64(jit.blockIdx.x) * THREADS + jit.threadIdx.x
-    if at < source.size:
-        row = np.uint32(at) // np.uint32(width) if source.size < 2**31 - 1 else np.uint32(at // width)
-        target[at + np.int64(row) * (stride - width)] = np.float16(min(max(source[at], -LARGEST_HALF), LARGEST_HALF))
+def narrow(source: Array, target: Array, rows: int, width: int, stride: int) -> None:
+    """A block for each row of the float16 copy, which is padded with zeros. Four loads are in flight at a time."""
+    row = np.int64(jit.blockIdx.x)
+    for start in range(np.int32(jit.threadIdx.x), stride, 4 * THREADS):
+        a, b = _cell(source, row, start, rows, width), _cell(source, row, start + THREADS, rows, width)
+        c, d = (
+            _cell(source, row, start + 2 * THREADS, rows, width),
+            _cell(source, row, start + 3 * THREADS, rows, width),
+        )
+        target[row * stride + start] = a
+        if start + THREADS < stride:
+            target[row * stride + start + THREADS] = b
+        if start + 2 * THREADS < stride:
+            target[row * stride + start + 2 * THREADS] = c
+        if start + 3 * THREADS < stride:
+            target[row * stride + start + 3 * THREADS] = d
+
+
+@device_rawkernel
+def _cell(source: Array, row: int, column: int, rows: int, width: int) -> Any:
+    value = source[row * width + column] if row < rows and column < width else 0.0
+    return min(max(value, -LARGEST_HALF), LARGEST_HALF)
 
 
 @device_rawkernel
@@ -132,9 +148,9 @@ def softmax_rows(
     if thread == 0:
         totals[row] = result
     if scale > 0:
-        for word in range(thread, words, THREADS):
-            chance = scale * cupy.exp(logits[start + word] + bias[word] - result)
-            chances[start + word] = chance if word != skipped else np.float32(0)
+        for word in range(thread, stride, THREADS):
+            rival = word < words and word != skipped
+            chances[start + word] = scale * cupy.exp(logits[start + word] + bias[word] - result) if rival else 0.0
 
 
 @rawkernel

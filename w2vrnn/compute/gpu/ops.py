@@ -10,15 +10,15 @@ from typing import Any
 import cupy
 import numpy as np
 
-from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, Stage, Unrolled, parts
+from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, Stage, Unrolled, parts, rows
 from w2vrnn.compute.gpu import blas, graphs, kernels
 from w2vrnn.compute.gpu.blas import Operand
 from w2vrnn.compute.gpu.kernels import THREADS
 from w2vrnn.compute.memory import round_up
 from w2vrnn.compute.threads import share
 
-ALIGNMENT = 8  # tensor cores want rows that start on 16 bytes
-PIPELINE_SPANS = 5
+ALIGNMENT = 8  # cuBLAS is twice as fast on sizes that are multiples of it
+PIPELINE_SPANS = 8
 CHANCE_SCALE = 1024.0  # lifts small probabilities into float16's range
 SOFTMAX_ELEMENTS = 1 << 27
 
@@ -40,6 +40,7 @@ class GpuOps(ArrayOps):
         super().__init__(np.float32, frozen)
         self.narrow = narrow
         self._step_packs: dict[Any, Array] = {}
+        self._twins: list[tuple[Array, Array]] = []
         self._aside = False
 
     def _hold(self, array: Array) -> Array:
@@ -51,11 +52,16 @@ class GpuOps(ArrayOps):
     def empty(self, *shape: int) -> Array:
         return self._hold(cupy.empty(shape, np.float32))
 
-    def _padded(self, shape: tuple[int, ...], dtype: type) -> tuple[Array, Array]:
-        """A matrix with aligned rows: its flat memory, and a view of it without the padding."""
-        rows, width = shape
-        whole = self._hold(cupy.empty((rows, round_up(width, ALIGNMENT)), dtype))
-        return whole.ravel(), whole[:, :width]
+    def _twin(self, array: Array) -> Array:
+        """Where a kernel should write the values of `array` for products: there, or in a float16 twin."""
+        if not self.narrow:
+            return array
+        width = array.shape[-1]
+        twin = (cupy.zeros if width % ALIGNMENT else cupy.empty)(
+            (*array.shape[:-1], round_up(width, ALIGNMENT)), np.float16
+        )
+        self._twins.append((rows(array), rows(twin)))
+        return twin
 
     @contextmanager
     def scratch(self) -> Iterator[None]:
@@ -65,7 +71,7 @@ class GpuOps(ArrayOps):
                 self.join()
         finally:
             if self._used is None:
-                self._blocks, self._step_packs = [], {}
+                self._blocks, self._step_packs, self._twins = [], {}, []
 
     def replayed(self, step: Callable[[Inputs], Array]) -> Callable[[Mapping[str, np.ndarray]], Array]:
         return graphs.Replayer(super().replayed(step))
@@ -109,9 +115,22 @@ class GpuOps(ArrayOps):
             return self._operand(cupy.ascontiguousarray(matrix.T)).T
         if not self.narrow:
             return Operand(matrix)
-        (rows, width), (flat, view) = matrix.shape, self._padded(matrix.shape, np.float16)
-        kernels.narrow[_blocks(matrix.size), THREADS](matrix.ravel(), flat, width, len(flat) // rows)
-        return Operand(view)
+        for array, twin in self._twins:
+            first = (self._address(matrix) - self._address(array)) // (4 * array.shape[1])
+            if 0 <= first < len(array) and matrix.shape[1] == array.shape[1]:
+                return Operand(twin[first : first + len(matrix)])
+        copy = self._hold(cupy.empty([round_up(size, ALIGNMENT) for size in matrix.shape], np.float16))
+        kernels.narrow[len(copy), THREADS](matrix.ravel(), copy.ravel(), *matrix.shape, copy.shape[1])
+        return Operand(copy)
+
+    def _product(self, left: Operand, right: Operand, out: Array, accumulate: bool = False, scale: float = 1) -> None:
+        shape = left.shape[0] if left.transposed else len(out), right.shape[1]
+        if shape == out.shape:
+            blas.multiply(left, right, out, accumulate, scale)
+            return
+        blas.multiply(left, right, padded := self.empty(*shape), False, scale)
+        result = padded[: len(out), : out.shape[1]]
+        cupy.add(out, result, out=out) if accumulate else cupy.copyto(out, result)
 
     def _pack(self, matrix: Array, gates: int) -> Operand:
         """A matrix and its transpose share one copy within a step."""
@@ -125,7 +144,7 @@ class GpuOps(ArrayOps):
         return packed if stored is matrix else packed.T
 
     def matmul(self, left: Array, right: Operand, out: Array, add: Array = None) -> Array:
-        blas.multiply(self._operand(left), right, out, add is out)
+        self._product(self._operand(left), right, out, add is out)
         if add is not None and add is not out:
             out += add
         return out
@@ -138,12 +157,12 @@ class GpuOps(ArrayOps):
             table.ravel(), ids.ravel(), self._hold(values).ravel(), table.size // len(table)
         )
 
-    def _add_column_sums(self, total: Array, flat: Array, rows: int, scale: float) -> None:
-        grid = _blocks(rows, kernels.STRIP), _blocks(total.size)
-        kernels.add_column_sums[grid, THREADS](total, flat, rows, len(flat) // rows, scale)
+    def _add_column_sums(self, total: Array, matrix: Array, scale: float) -> None:
+        grid = _blocks(len(matrix), kernels.STRIP), _blocks(total.size)
+        kernels.add_column_sums[grid, THREADS](total, matrix.ravel(), *matrix.shape, scale)
 
     def add_column_sums(self, total: Array, matrix: Array) -> None:
-        self._add_column_sums(total, matrix.ravel(), len(matrix), 1.0)
+        self._add_column_sums(total, self._operand(matrix).stored, 1.0)
 
     def dropout_mask(self, shape: tuple[int, ...], rate: float, seed: Array) -> Array:
         mask = self.empty(*shape)
@@ -152,74 +171,72 @@ class GpuOps(ArrayOps):
         return mask
 
     def recur(self, run: Unrolled, weights: Operand, start: int, stop: int) -> None:
-        cell, gates, step = run.cell, len(run.cell.gates), kernels.cell_forward(run.cell)
+        cell, gates, (_, batch, width) = run.cell, len(run.cell.gates), run.outputs.shape
         if start == 0:
-            run.private = {"sums": self.empty(*run.inputs.shape[1:]), "previous": self._operand(run.states[0, 0])}
+            run.private = {"sums": self.empty(batch, weights.shape[1]), "previous": self._twin(run.states[0])}
+            run.private["previous"][0, :, :width] = run.states[0, 0]
         sums, previous = run.private["sums"], run.private["previous"]
+        constant = parts(run.bias, gates), parts(sums[:, : gates * width], gates)
         for t in range(start, stop):
-            blas.multiply(previous if self.narrow else Operand(run.states[0, t]), weights, sums)
-            step(
+            blas.multiply(Operand(previous[t]), weights, sums)
+            new = tuple(run.states[:, t + 1]), (previous[t + 1, :, :width],) * self.narrow
+            kernels.cell_forward(cell)(
                 [
                     parts(run.inputs[t], gates),
-                    parts(sums, gates),
+                    *constant,
                     tuple(run.states[:, t]),
                     tuple(run.own),
                     (run.carry[t, :, None],),
                 ],
-                [
-                    (run.outputs[t],),
-                    parts(run.saved[t], len(cell.saved)),
-                    tuple(run.states[:, t + 1]),
-                    (previous.stored,) * self.narrow,
-                ],
+                [(run.outputs[t],), parts(run.saved[t], len(cell.saved)), *new],
             )
 
     def recur_back(self, run: Unrolled, transposed: Operand, start: int, stop: int) -> None:
-        cell, gates, step = run.cell, len(run.cell.gates), kernels.cell_backward(run.cell)
-        _, halves = self._padded(run.inputs.shape[1:], np.float16)
+        cell, gates, (steps, batch, width) = run.cell, len(run.cell.gates), run.outputs.shape
+        if stop == steps:
+            d_x = self._twin(run.inputs)
+            d_r = d_x if cell.sums_inputs else self._twin(run.d_recurrent)
+            run.private["back"] = d_x, d_r, self._hold(self.zeros(batch, transposed.shape[1]))
+        d_x, d_r, sums = run.private["back"]
         for t in reversed(range(start, stop)):
-            state = tuple(run.states[:, t])
-            step(
+            others = run.carry[t, :, None], run.d_outputs[t], sums[:, :width]
+            d_gates = (
+                parts(d_x[t, :, : gates * width], gates),
+                parts(d_r[t, :, : gates * width], gates * (d_r is not d_x)),
+            )
+            kernels.cell_backward(cell, self.narrow)(
                 [
                     tuple(run.d_state),
                     parts(run.saved[t], len(cell.saved)),
-                    state,
+                    tuple(run.states[:, t]),
                     tuple(run.own),
-                    (run.carry[t, :, None], run.d_outputs[t]),
+                    others,
                 ],
-                [
-                    parts(run.inputs[t], gates),
-                    parts(run.d_recurrent[t], 0 if cell.sums_inputs else gates),
-                    parts(halves, gates * self.narrow),
-                    tuple(run.d_state),
-                    parts(run.d_own[t], len(cell.own)),
-                ],
+                [*d_gates, tuple(run.d_state), parts(run.d_own[t], len(cell.own))],
             )
-            blas.multiply(Operand(halves if self.narrow else run.d_recurrent[t]), transposed, run.d_state[0], True)
+            blas.multiply(Operand(d_r[t]), transposed, sums)
+        if start == 0:
+            run.d_state[0] += sums[:, :width]
 
     def log_partition(
         self, features: Array, weights: Array, bias: Array, skip: Array, own: Array, gradients: Sequence[Array] = ()
     ) -> Array:
-        totals, words, packed = self.empty(len(features)), len(weights), self.pack(weights)
-        height = min(max(SOFTMAX_ELEMENTS // words, 64), len(features))
-        logits, logits_view = self._padded((height, words), np.float32)
-        chances, chances_view = (
-            self._padded((height, words), np.float16) if self.narrow and gradients else (logits, logits_view)
-        )
+        totals, packed = self.empty(len(features)), self.pack(weights)
+        height, stride = min(max(SOFTMAX_ELEMENTS // len(weights), 64), len(features)), packed.shape[0]
+        logits, scale = self.empty(height, stride), CHANCE_SCALE if gradients else 0.0
+        chances = self._hold(cupy.empty_like(logits, np.float16)) if self.narrow and gradients else logits
         for top in range(0, len(features), height):
-            some, stride = slice(top, top + height), len(logits) // height
+            some = slice(top, top + height)
             count, left = len(totals[some]), self._operand(features[some])
             self.join()  # the previous rows' probabilities are no longer needed
-            blas.multiply(left, packed.T, logits_view[:count])
-            scale = CHANCE_SCALE if gradients else 0.0
-            kernels.softmax_rows[count, THREADS](
-                logits, bias, skip[some], own[some], totals[some], chances, stride, scale
-            )
+            blas.multiply(left, packed.T, logits[:count])
+            arrays = logits.ravel(), bias, skip[some], own[some], totals[some], chances.ravel()
+            kernels.softmax_rows[count, THREADS](*arrays, stride, scale)
             if gradients:
-                blas.multiply(Operand(chances_view[:count]), packed, gradients[0][some], scale=1 / scale)
+                self._product(Operand(chances[:count]), packed, gradients[0][some], False, 1 / scale)
                 with self.aside():
-                    blas.multiply(Operand(chances_view[:count]).T, left, gradients[1], True, 1 / scale)
-                    self._add_column_sums(gradients[2], chances[: count * stride], count, 1 / scale)
+                    self._product(Operand(chances[:count]).T, left, gradients[1], True, 1 / scale)
+                    self._add_column_sums(gradients[2], chances[:count], 1 / scale)
         return totals
 
     def sum_of_squares(self, matrix: Array, chosen: Array) -> Array:

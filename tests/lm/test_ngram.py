@@ -1,0 +1,109 @@
+import math
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import w2vrnn
+from w2vrnn.errors import W2vrnnError
+
+rng = np.random.default_rng(0)
+LINES = [[f"w{min(n, 60)}" for n in rng.zipf(1.3, rng.integers(1, 9))] for _ in range(600)]
+ARPA = (
+    "A header.\n\n\\data\\\nngram 1=4\nngram 2=2\n\n\\1-grams:\n-99 <s> -0.5\n-1\ta\t-0.25\n-2 b\n-0.7 </s>\n\n"
+    "\\2-grams:\n-0.2 a b\n-0.1 <s> a\n\n\\end\\\n"
+)
+
+
+def textbook(lines, order):
+    """Modified Kneser-Ney with dictionaries: returns p(word, context)."""
+    raw = Counter(
+        tuple(padded[at : at + n])
+        for padded in (["<s>", *line, "</s>"] for line in lines)
+        for n in range(1, order + 1)
+        for at in range(len(padded) - n + 1)
+    )
+    del raw["<s>",]
+    before = Counter(gram[1:] for gram in raw)
+    after = defaultdict(dict)
+    for gram, count in raw.items():
+        after[gram[:-1]][gram[-1]] = count if len(gram) == order or gram[0] == "<s>" else before[gram]
+    cuts = []
+    for size in range(order):
+        n = Counter(count for context, counts in after.items() if len(context) == size for count in counts.values())
+        found = (
+            [k - (k + 1) * n[1] / (n[1] + 2 * n[2]) * n[k + 1] / n[k] for k in (1, 2, 3)] if n[1] * n[2] * n[3] else [0]
+        )
+        cuts.append([0, *(found if min(found) > 0 else [0.5, 1, 1.5])])
+
+    def p(word, context):
+        lower = p(word, context[1:]) if context else 1 / (len(after[()]) + 1)
+        if not (counts := after.get(context)):
+            return lower
+        cut, count = cuts[len(context)], counts.get(word, 0)
+        return (count - cut[min(count, 3)] + lower * sum(cut[min(c, 3)] for c in counts.values())) / sum(
+            counts.values()
+        )
+
+    return p
+
+
+@pytest.mark.parametrize(("order", "size"), [(1, 500), (2, 500), (3, 500), (5, 500), (3, 2), (12, 30)])
+def test_the_model_is_textbook_kneser_ney_in_every_form(order, size):
+    model, p = w2vrnn.train_ngram(LINES[:size], "ngram", order=order, threads=3), textbook(LINES[:size], order)
+    test = [
+        [word if word in model.codec.vocabulary.index else "<unk>" for word in line] for line in LINES[500:] + LINES[:9]
+    ]
+    padded = [("<s>", *line, "</s>") for line in test]
+    expected = [
+        sum(math.log10(p(line[at], line[max(at - order + 1, 0) : at])) for at in range(1, len(line))) for line in padded
+    ]
+    w2vrnn.export("ngram", "arpa", "arpa")
+    for form in model, "ngram", "arpa":
+        assert [line.log10_prob for line in w2vrnn.score(form, test)] == pytest.approx(expected, abs=1e-4)
+    for prompt in "", "w1", "w1 w1 w2", "<unk> w1":
+        assert np.exp(w2vrnn.predict(model, prompt).logits).sum() == pytest.approx(1, abs=1e-5)
+
+
+def test_threads_do_not_change_the_losses():
+    w2vrnn.train_ngram(LINES, "ngram")
+    text = [[word for line in LINES * 3 for word in line]]
+    assert len({round(w2vrnn.perplexity("ngram", text, threads=threads).loss, 10) for threads in (1, 3)}) == 1
+
+
+def test_kenlm_reads_our_arpa_and_agrees():
+    kenlm = pytest.importorskip("kenlm")
+    w2vrnn.export(model := w2vrnn.train_ngram(LINES[:500], order=4), "arpa", "arpa")
+    theirs = kenlm.Model("arpa")
+    for line in w2vrnn.score(model, LINES[500:]):
+        assert line.log10_prob + 7 * line.unknown == pytest.approx(theirs.score(line.text), abs=1e-4)
+
+
+def test_a_character_model_survives_arpa():
+    w2vrnn.export(model := w2vrnn.train_ngram(["a b\tc", "한 b"], tokenizer="char"), "arpa", "arpa")
+    assert w2vrnn.perplexity("arpa", ["한 b\tc"]).loss == pytest.approx(w2vrnn.perplexity(model, ["한 b\tc"]).loss)
+
+
+def test_a_foreign_arpa_file_backs_off_as_written(cli):
+    Path("arpa").write_text(ARPA, newline="\r\n")
+    assert cli("score", "-", "-m", "arpa", input="a b\nb a\n").stdout == "-1.0000\n-4.4500\n"
+    assert cli("sample", "-m", "arpa", "--temperature", 0, "--stop-at-line-end").stdout == "a b\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("2=2", "2=3", "promises 3 2-grams, but the file has 2"),
+        ("\\end\\\n", "", "truncated"),
+        ("-0.2 a b", "-0.2 a", "line 14: expected a log10 probability, 2 words"),
+        ("-0.2 a b", "nan a b", "line 14"),
+        ("-0.2 a b", "-0.2 a c", "'c' is in a 2-gram"),
+        ("-2 b", "-2 a", "listed twice"),
+        ("\\data\\", "data", "neither a w2vrnn model nor an ARPA"),
+    ],
+)
+def test_a_bad_arpa_file_is_explained(old, new, message):
+    Path("arpa").write_text(ARPA.replace(old, new))
+    with pytest.raises(W2vrnnError, match=message):
+        w2vrnn.load_lm("arpa")

@@ -1,0 +1,124 @@
+"""Commands that score text with a language model."""
+
+import dataclasses
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from w2vrnn.cli.options import (
+    as_paths,
+    model_option,
+    precision_option,
+    report_options,
+    settings_options,
+    stacked,
+    text_argument,
+)
+from w2vrnn.cli.output import json_line, print_json
+from w2vrnn.lm.settings import Mixing, Rescoring
+from w2vrnn.settings import RunSettings
+from w2vrnn.text.settings import ReadSettings
+
+if TYPE_CHECKING:
+    from w2vrnn.lm.scoring import LineScore
+
+scoring_options = stacked(
+    model_option("lm"),
+    click.option("--mix", metavar="MODEL", help="Another language model to mix in, such as an n-gram one."),
+    click.option(
+        "--valid", multiple=True, callback=as_paths, metavar="FILE", help="Other text, to fit the mixture's weights on."
+    ),
+    settings_options(ReadSettings, RunSettings, without=["seed"]),
+    report_options,
+)
+
+
+@click.command()
+@text_argument(required=False)
+@click.option("--dataset", metavar="NAME", help="Score this data set's test split, and tune on its validation split.")
+@click.option("--independent-lines", is_flag=True, help="Start each line from a fresh state.")
+@settings_options(Mixing)
+@scoring_options
+def perplexity(as_json: bool, **options: Any) -> None:
+    """\b
+    Example: w2vrnn perplexity held-out.txt
+
+    Measure how well a language model predicts a text. Every token and line end is scored once, exactly.
+    """
+    from w2vrnn.lm import evaluation
+
+    result = evaluation.perplexity(**options)
+    if as_json:
+        print_json(dataclasses.asdict(result))
+        return
+    bits = "" if result.bits_per_character is None else f", {result.bits_per_character:.3f} bits per character"
+    click.echo(
+        f"Perplexity {result.perplexity:.2f}{bits} over {result.tokens:,} tokens "
+        f"({result.unknown:,} unknown; vocabulary of {result.vocabulary:,})"
+    )
+    if result.weights:
+        click.echo("Weights: " + ", ".join(f"{name} {value:.3g}" for name, value in result.weights.items()))
+
+
+def _formatted(line: "LineScore", as_json: bool, **more: Any) -> str:
+    if not as_json:
+        return f"{line.log10_prob:.4f}" + "".join(f"\t{token!r} {bits:.2f}" for token, bits in line.surprisals or ())
+    if line.surprisals:
+        more["surprisals"] = [{"token": token, "bits": bits} for token, bits in line.surprisals]
+    return json_line(
+        {"log10_prob": line.log10_prob, "tokens": line.tokens, "unknown": line.unknown, "perplexity": line.perplexity}
+        | more
+    )
+
+
+@click.command()
+@text_argument(required=True)
+@click.option("--per-token", is_flag=True, help="Add each token's surprisal, in bits.")
+@click.option(
+    "--max-perplexity",
+    type=click.FloatRange(1),
+    help="Print the lines themselves, if they are at most this perplexing.",
+)
+@click.option("--nbest", is_flag=True, help="Each line is an identifier and a hypothesis, as for rnnlm.")
+@click.option("--best", is_flag=True, help="With --nbest, print only each list's identifier and winner.")
+@settings_options(Rescoring)
+@precision_option
+@scoring_options
+def score(max_perplexity: float | None, nbest: bool, best: bool, as_json: bool, **options: Any) -> None:
+    """\b
+    Example: w2vrnn score sentences.txt
+
+    Print the log10 probability of each line. The first word and the line end count, and no line sees another.
+    An unknown word gets one ten-millionth of <unk>'s probability.
+    """
+    from w2vrnn.lm import scoring
+
+    rescoring = {name: options.pop(name) for name in vars(Rescoring())}
+    if not nbest and (best or rescoring != vars(Rescoring())):
+        raise click.UsageError("--best, --first-pass, --lm-weight and --word-penalty need --nbest.")
+    if nbest and max_perplexity:
+        raise click.UsageError("Give --nbest or --max-perplexity, not both.")
+    if nbest:
+        lists = scoring.rescore(**options, **rescoring)
+        chosen = (each for group in lists for each in ([max(group, key=lambda each: each.total)] if best else group))
+        rows = (
+            f"{each.identifier} {each.score.text}"
+            if best and not as_json
+            else _formatted(each.score, as_json, id=each.identifier, text=each.score.text, total=each.total)
+            for each in chosen
+        )
+    elif max_perplexity:
+        kept = (line for line in scoring.score(**options) if line.perplexity <= max_perplexity)
+        rows = (_formatted(line, True, text=line.text) if as_json else line.text for line in kept)
+    else:
+        rows = (_formatted(line, as_json) for line in scoring.score(**options))
+    piped = "-" in map(str, options["text"])  # the other end may wait for each answer
+    for row in rows:
+        sys.stdout.write(row + "\n")
+        if piped:
+            sys.stdout.flush()
+    sys.stdout.flush()
+
+
+COMMANDS = [perplexity, score]

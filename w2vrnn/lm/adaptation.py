@@ -1,0 +1,95 @@
+"""Ways for a recurrent model to profit from the text that it has just scored."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from w2vrnn.compute import formulas
+from w2vrnn.compute.arrays import Array, Inputs
+from w2vrnn.lm.network import Network
+from w2vrnn.lm.recurrent import TOKENS_PER_PASS, RecurrentModel
+from w2vrnn.lm.settings import Recipe
+from w2vrnn.text.vocabulary import EOS
+
+CACHE_WINDOW, CACHE_SHARPNESS = 1000, (6.0, 12.0, 24.0)
+DYNAMIC_STEPS, DYNAMIC_RATE, DYNAMIC_EPSILON = 20, 3e-4, 1e-3
+
+
+class Cache:
+    """The neural cache (Grave et al., 2017): a word is likely if it followed similar features a little earlier."""
+
+    def __init__(self) -> None:
+        self.features: np.ndarray | None = None
+        self.ids = np.zeros(0, np.int32)
+
+    def probabilities(self, features: np.ndarray, ids: np.ndarray, first: float) -> np.ndarray:
+        """(tokens, sharpnesses). The text's very first token, with nothing before it, gets `first`."""
+        units, before = features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-12), len(self.ids)
+        keys, known = (
+            units if self.features is None else np.concatenate([self.features, units]),
+            np.concatenate([self.ids, ids]),
+        )
+        result = np.empty((len(ids), len(CACHE_SHARPNESS)))
+        for top in range(0, len(ids), 128):
+            rows, seen = slice(top, top + 128), slice(max(before + top - CACHE_WINDOW, 0), before + top + 128)
+            ages = (before + np.arange(len(ids))[rows, None]) - np.arange(len(known))[seen]
+            cosines = np.where((ages > 0) & (ages <= CACHE_WINDOW), units[rows] @ keys[seen].T - 1, np.float32(-np.inf))
+            hits = ids[rows, None] == known[seen]
+            for column, sharpness in enumerate(CACHE_SHARPNESS):
+                weights = np.exp(sharpness * cosines)
+                result[rows, column] = (weights * hits).sum(axis=1) / np.maximum(weights.sum(axis=1), 1e-37)
+        if not before:
+            result[0] = first
+        self.features, self.ids = keys[-CACHE_WINDOW:], known[-CACHE_WINDOW:]
+        return result
+
+
+class Reader:
+    """Reads running text once, giving its losses and features.
+
+    With a `rate` it is dynamic evaluation (Krause et al., 2018): after scoring each stretch, a copy of the weights
+    takes a step on it, scaled by the root mean square of the gradients so far.
+    """
+
+    def __init__(self, model: RecurrentModel, rate: float) -> None:
+        self.network, self.ops, self.rate = model.network, model.ops, rate
+        if rate:
+            self.network, self.ops = (
+                Network(model.network.architecture, len(model.codec.vocabulary)),
+                model.ops.thawed(),
+            )
+            self.network.parameters.allocate(self.ops, trainable=True)
+            self.network.parameters.values[...] = model.network.parameters.values
+            self.squares = self.ops.zeros(len(self.network.parameters.values))
+        self.state = self.network.stack.zero_state(self.ops, 1)
+
+    def _step(self, inputs: Inputs) -> tuple[Array, Array]:
+        network, ops, parameters = self.network, self.ops, self.network.parameters
+        if not self.rate:
+            features = network.features(ops, inputs["ids"], inputs["carry"], self.state)
+            return network.softmax.losses(ops, features, inputs["targets"]), features
+        losses, features = network.backpropagate(ops, inputs, self.state, Recipe())
+        ops.join()
+        ops.descend(
+            parameters.values[None], parameters.gradients[None], None, self.squares[None], None, inputs["optimizer"]
+        )
+        return losses, features
+
+    def read(self, ids: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        step, length = self.ops.replayed(self._step), DYNAMIC_STEPS if self.rate else TOKENS_PER_PASS
+        settings = np.zeros(7, np.float32)
+        settings[[formulas.RATE, formulas.KEEP, formulas.CORRECTION]] = self.rate, 1, 1
+        settings[[formulas.EPSILON, formulas.GRADIENT_SCALE]] = DYNAMIC_EPSILON, 1 / length
+        for count, start in enumerate(range(0, len(ids), length), 1):
+            targets = ids[start : start + length]
+            previous = np.concatenate([[ids[start - 1] if start else EOS], targets[:-1]], dtype=np.int32)[:, None]
+            settings[formulas.SMOOTHING] = 1 - 1 / count
+            losses, features = step(
+                {
+                    "ids": previous,
+                    "targets": targets,
+                    "carry": np.ones(previous.shape, np.float32),
+                    "optimizer": settings,
+                }
+            )
+            yield self.ops.to_host(losses), self.ops.to_host(features)

@@ -1,0 +1,147 @@
+"""A language model mixed with its cache and with another model, by weights that are fitted on validation text."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from w2vrnn import progress
+from w2vrnn.errors import SettingsError, W2vrnnError
+from w2vrnn.lm import adaptation
+from w2vrnn.lm.model import LanguageModel
+from w2vrnn.lm.recurrent import RecurrentModel
+from w2vrnn.lm.settings import Mixing
+from w2vrnn.text.corpus import IdStore, encode, slices
+from w2vrnn.text.settings import ReadSettings
+from w2vrnn.text.sources import Source
+from w2vrnn.text.vocabulary import FIRST_WORD, UNK
+
+TUNING_TOKENS, RATE_TUNING_TOKENS = 100_000, 10_000
+RATE_FACTORS = (0.25, 0.5, 1, 2)
+DEFAULT_CACHE_WEIGHT, DEFAULT_MIX_WEIGHT = 0.1, 0.25
+FITTING_ROUNDS = 100
+
+
+class _Stream:
+    """Hands out values in whatever amounts are asked for."""
+
+    def __init__(self, pieces: Iterable[np.ndarray]) -> None:
+        self.pieces, self.held = iter(pieces), np.zeros(0, np.float32)
+
+    def take(self, count: int) -> np.ndarray:
+        while len(self.held) < count:
+            self.held = np.concatenate([self.held, next(self.pieces)])
+        taken, self.held = self.held[:count], self.held[count:]
+        return taken
+
+
+class Mixture:
+    """Its parts, in order: the model, its caches, the other model. It predicts the first model's vocabulary."""
+
+    def __init__(
+        self, model: LanguageModel, other: LanguageModel | None, mixing: Mixing, independent_lines: bool
+    ) -> None:
+        if mixing.cache or mixing.dynamic:
+            if not isinstance(model, RecurrentModel):
+                raise SettingsError(
+                    "--cache and --dynamic need a recurrent model as -m. An n-gram model goes in --mix."
+                )
+            if independent_lines:
+                raise SettingsError(
+                    "--cache and --dynamic learn from earlier lines, which --independent-lines forbids."
+                )
+        self.model, self.other, self.cache, self.independent_lines = model, other, mixing.cache, independent_lines
+        self.rate = adaptation.DYNAMIC_RATE * mixing.dynamic
+        weights = (
+            [DEFAULT_CACHE_WEIGHT / len(adaptation.CACHE_SHARPNESS)] * len(adaptation.CACHE_SHARPNESS) * mixing.cache
+        )
+        weights += [DEFAULT_MIX_WEIGHT] * bool(other)
+        self.weights = np.array([1 - sum(weights), *weights])
+        if other:
+            self.other_ids, self.other_losses = _translation(model, other)
+
+    @property
+    def plain(self) -> bool:
+        return len(self.weights) == 1 and not self.rate
+
+    def _log_parts(self, ids: np.ndarray) -> Iterator[np.ndarray]:
+        """(tokens, parts) log probabilities, a stretch at a time."""
+        pieces: Iterable[tuple[np.ndarray, np.ndarray | None]]
+        if isinstance(self.model, RecurrentModel) and (self.cache or self.rate):
+            pieces = adaptation.Reader(self.model, self.rate).read(ids)
+        else:
+            pieces = zip(self.model.losses(ids, self.independent_lines), itertools.repeat(None))
+        if self.other:
+            translated = IdStore(self.other_ids[part] for part in slices(ids)).array()
+            others = _Stream(self.other.losses(translated, self.independent_lines))
+        cache, start = adaptation.Cache(), 0
+        for losses, features in pieces:
+            these, start, columns = ids[start : start + len(losses)], start + len(losses), [-losses[:, None]]
+            if self.cache and features is not None:
+                columns.append(np.log(np.maximum(cache.probabilities(features, these, np.exp(-losses[0])), 1e-300)))
+            if self.other:
+                columns.append(-(others.take(len(these)) + self.other_losses[these])[:, None])
+            yield np.hstack(columns, dtype=np.float64)
+
+    def losses(self, ids: np.ndarray) -> Iterator[np.ndarray]:
+        if self.plain:
+            yield from self.model.losses(ids, self.independent_lines)
+            return
+        with threadpool_limits(1):  # the cache's products are small, and BLAS's threads would fight ours
+            for parts in self._log_parts(ids):
+                yield -np.logaddexp.reduce(parts + np.log(self.weights), axis=1)
+
+    def tune_on(self, valid: Source | None, reading: ReadSettings, scored: np.ndarray | None = None) -> None:
+        if valid is None:
+            if not self.plain:
+                progress.log.info("Using default weights. With --valid FILE they are fitted to text like yours.")
+            return
+        if self.plain:
+            raise SettingsError("--valid tunes --mix, --cache or --dynamic, and none of them is given.")
+        ids = encode(valid, self.model.codec, reading).ids
+        if scored is not None and np.array_equal(ids[:TUNING_TOKENS], scored[:TUNING_TOKENS]):
+            raise SettingsError("--valid is the text being scored, which would flatter the result. Give other text.")
+        self._tune(ids)
+
+    def _tune(self, ids: np.ndarray) -> None:
+        """Picks dynamic evaluation's rate from a few, and fits the weights by expectation-maximisation."""
+        if self.rate and isinstance(model := self.model, RecurrentModel):
+            trial, totals = ids[:RATE_TUNING_TOKENS], {}
+            with progress.task("Tuning the rate", len(RATE_FACTORS), "rates") as task:
+                for rate in (adaptation.DYNAMIC_RATE * factor for factor in RATE_FACTORS):
+                    totals[rate] = np.nan_to_num(
+                        sum(losses.sum() for losses, _ in adaptation.Reader(model, rate).read(trial)), nan=np.inf
+                    )
+                    task.advance(1)
+            self.rate = min(totals, key=totals.__getitem__)
+        if len(self.weights) == 1:
+            return
+        ids, pieces = ids[:TUNING_TOKENS], []
+        with threadpool_limits(1), progress.task("Tuning the weights", len(ids), "tokens") as task:
+            for parts in self._log_parts(ids):
+                pieces.append(np.exp(parts - parts.max(axis=1, keepdims=True)))
+                task.advance(len(parts))
+        chances = np.concatenate(pieces)
+        for _ in range(FITTING_ROUNDS):
+            self.weights = np.maximum(self.weights * (chances / (chances @ self.weights)[:, None]).mean(axis=0), 1e-12)
+
+    def described(self) -> dict[str, float]:
+        cache = float(self.weights[1 : len(self.weights) - bool(self.other)].sum())
+        figures = {"cache": cache, "mix": float(self.weights[-1]) * bool(self.other), "dynamic_rate": self.rate}
+        return {name: value for name, value in figures.items() if value}
+
+
+def _translation(model: LanguageModel, other: LanguageModel) -> tuple[np.ndarray, np.ndarray]:
+    """Each word's id in `other`, and the loss to add: the words that it lacks share its `<unk>` equally."""
+    ours, theirs = model.codec, other.codec
+    ids = np.array([theirs.vocabulary.index.get(word, UNK) for word in ours.vocabulary.words], np.int32)
+    missing = ours.vocabulary.counts[FIRST_WORD:][ids[FIRST_WORD:] == UNK].sum() / max(
+        ours.vocabulary.counts[FIRST_WORD:].sum(), 1
+    )
+    if missing > 0.5 or (ours.tokenizer.name == "char") != (theirs.tokenizer.name == "char"):
+        raise W2vrnnError(
+            f"The models cannot be mixed: they have different tokens (by the {ours.tokenizer.name} and "
+            f"{theirs.tokenizer.name} tokenisers). Train both with the same --tokenizer, on like text."
+        )
+    return ids, np.where(ids == UNK, np.log(np.count_nonzero(ids == UNK)), 0)

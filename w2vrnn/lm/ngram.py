@@ -1,0 +1,150 @@
+"""A back-off n-gram model, held as a trie in flat arrays."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from w2vrnn import storage
+from w2vrnn.compute.jit import inline, kernel
+from w2vrnn.compute.threads import run_parts, share
+from w2vrnn.lm.model import LanguageModel
+from w2vrnn.lm.settings import MAX_ORDER
+from w2vrnn.storage import FilePath, ModelFile
+from w2vrnn.text.codec import Codec
+from w2vrnn.text.corpus import SLICE
+from w2vrnn.text.vocabulary import EOS
+
+KIND = "ngram"
+MAX_NGRAMS = 2**31 - 2
+TOKENS_PER_THREAD, TOKENS_AT_ONCE = 2000, 256
+
+
+class Trie(NamedTuple):
+    """N-grams by order, then by context, then by last word; unigram i is word i. Logarithms are natural.
+
+    EOS has two roles: predicted, it is `</s>`, and as a context it is `<s>`. The top order, last in the arrays, is
+    no one's context, and so has neither back-offs nor children.
+    """
+
+    last_words: np.ndarray
+    log_probabilities: np.ndarray
+    backoffs: np.ndarray
+    children: np.ndarray
+    """N-gram i extends to those from children[i] to children[i + 1]."""
+    order_starts: np.ndarray
+
+    @property
+    def order(self) -> int:
+        return len(self.order_starts) - 1
+
+
+@inline
+def _extend(trie: Trie, context: int, word: int) -> int:
+    """The n-gram of `context` and `word`, or -1. Its search stays inside the arrays even if `children` is damaged."""
+    if not 0 <= context < len(trie.backoffs):
+        return -1
+    low, high = max(int(trie.children[context]), 0), min(int(trie.children[context + 1]), len(trie.last_words))
+    size = high - low
+    if size <= 0:
+        return -1
+    while size > 1:
+        half = size >> 1
+        low += half * (trie.last_words[np.uint64(low + half)] <= word)
+        size -= half
+    return low if trie.last_words[np.uint64(low)] == word else -1
+
+
+@kernel
+def _walk(trie: Trie, ids: np.ndarray, contexts: np.ndarray, found: np.ndarray, losses: np.ndarray) -> None:
+    """Scores `ids` after `contexts`, which holds the n-gram of each order that ends the text so far, or -1.
+
+    It takes one order at a time over many tokens, whose searches then wait for memory together.
+    """
+    for start in range(0, len(ids), len(found)):
+        count = min(len(found), len(ids) - start)
+        for at in range(count):
+            found[at] = ids[start + at]
+            losses[start + at] = -trie.log_probabilities[found[at]]
+        for order in range(len(contexts)):
+            context = contexts[order]
+            for at in range(count):
+                word, longer = ids[start + at], _extend(trie, context, ids[start + at])
+                if longer >= 0:
+                    losses[start + at] = -trie.log_probabilities[longer]
+                elif 0 <= context < len(trie.backoffs):
+                    losses[start + at] -= trie.backoffs[context]
+                context, found[at] = found[at] if order == 0 or word != EOS else -1, longer
+            contexts[order] = context
+
+
+class NgramModel(LanguageModel):
+    """Lines are always independent of each other."""
+
+    def __init__(self, codec: Codec, trie: Trie, threads: int, details: dict[str, Any] | None = None) -> None:
+        for array in trie:
+            array.flags.writeable = False  # as when mapped from a file, so that one compiled kernel serves both
+        self.codec, self.trie, self.threads, self.details = codec, trie, threads, details or {}
+
+    @classmethod
+    def restore(cls, file: ModelFile, threads: int) -> "NgramModel":
+        codec, starts = Codec.restore(file), file.tensor("order_starts", (None,), np.int64)
+        if (
+            not 2 <= len(starts) <= MAX_ORDER + 1
+            or starts[:2].tolist() != [0, len(codec.vocabulary)]
+            or (np.diff(starts) < 0).any()
+        ):
+            raise file.damaged("its orders do not fit its vocabulary")
+        contexts, total = starts[-2:].tolist()
+        arrays = [
+            ("last_words", total, np.int32),
+            ("log_probabilities", total, np.float32),
+            ("backoffs", contexts, np.float32),
+            ("children", contexts + 1, np.int32),
+        ]
+        words, probabilities, backoffs, children = (file.tensor(name, (size,), kind) for name, size, kind in arrays)
+        return cls(
+            codec,
+            Trie(words, probabilities, backoffs, children, starts),
+            threads,
+            {"training": file.metadata.get("training")},
+        )
+
+    def save(self, path: FilePath, overwrite: bool = False) -> None:
+        metadata, tensors = self.codec.stored()
+        metadata |= {"order": self.trie.order, "ngrams": np.diff(self.trie.order_starts).tolist()}
+        storage.save(path, KIND, metadata | self.details, tensors | self.trie._asdict(), overwrite)
+
+    def start(self, count: int) -> np.ndarray:
+        return np.full((count, self.trie.order - 1), -1)
+
+    def select(self, state: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        return state[rows]
+
+    def _feed(self, contexts: np.ndarray, ids: Sequence[int] | np.ndarray) -> np.ndarray:
+        losses = np.empty(len(ids), np.float32)
+        _walk(self.trie, np.ascontiguousarray(ids, np.int32), contexts, np.empty(TOKENS_AT_ONCE, np.int64), losses)
+        return losses
+
+    def advance(self, state: np.ndarray, ids: np.ndarray) -> np.ndarray:
+        trie = self.trie
+        logits = np.tile(trie.log_probabilities[: trie.order_starts[1]], (len(state), 1))
+        for contexts, column, row in zip(state, ids.T, logits):
+            self._feed(contexts, column)
+            for context in contexts[contexts >= 0]:
+                known = slice(*trie.children[context : context + 2])
+                row += trie.backoffs[context]
+                row[trie.last_words[known]] = trie.log_probabilities[known]
+        return logits
+
+    def _stretch_losses(self, ids: np.ndarray, first: int, last: int) -> np.ndarray:
+        contexts = self.start(1)[0]
+        self._feed(contexts, [EOS, *ids[max(first - self.trie.order, 0) : first]])
+        return self._feed(contexts, ids[first:last])
+
+    def losses(self, ids: np.ndarray, independent_lines: bool = False) -> Iterator[np.ndarray]:
+        for start in range(0, len(ids), SLICE):
+            size = min(SLICE, len(ids) - start)
+            parts = min(self.threads, size // TOKENS_PER_THREAD + 1)
+            spans = [[start + end for end in share(size, part, parts)] for part in range(parts)]
+            yield from run_parts(lambda part, spans=spans: self._stretch_losses(ids, *spans[part]), parts)  # type: ignore[misc]

@@ -1,0 +1,131 @@
+"""Scores for lines of text, one at a time, and the rescoring of n-best lists."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from w2vrnn.errors import W2vrnnError
+from w2vrnn.lm.evaluation import exponential
+from w2vrnn.lm.loading import as_model
+from w2vrnn.lm.mixture import Mixture
+from w2vrnn.lm.model import LanguageModel
+from w2vrnn.lm.settings import Mixing, Rescoring
+from w2vrnn.settings import RunSettings, split_options
+from w2vrnn.storage import FilePath
+from w2vrnn.text import files, sources
+from w2vrnn.text.corpus import fixed_lookup, require_mostly_known
+from w2vrnn.text.numbering import LINE_END, UNSEEN, numbering
+from w2vrnn.text.settings import ReadSettings
+from w2vrnn.text.sources import Source
+from w2vrnn.text.vocabulary import EOS, EOS_WORD, UNK
+
+UNKNOWN_WORD_LOG10 = -7
+"""An unknown word gets this share of `<unk>`'s probability, as one of ten million words that the model lacks."""
+WORDS_TO_JUDGE = 1000  # a shorter text may be gibberish on purpose
+
+
+class LineScore(NamedTuple):
+    text: str
+    log10_prob: float
+    tokens: int
+    """The line end included."""
+    unknown: int
+    surprisals: list[tuple[str, float]] | None = None
+    """Each token with its -log2 p, if asked for."""
+
+    @property
+    def perplexity(self) -> float:
+        return exponential(-self.log10_prob * math.log(10) / self.tokens)
+
+
+def _scored(mixture: Mixture, batches: Iterable[list[str]], per_token: bool) -> Iterator[LineScore]:
+    codec, words, unknown = mixture.model.codec, 0, 0
+    number = numbering(codec.tokenizer, fixed_lookup(codec))
+    for lines in batches:
+        ids = np.concatenate([number(block) for block in sources.whole_words(["\n".join(lines) + "\n"])])
+        unseen, starts = ids == UNSEEN, np.concatenate([[0], np.flatnonzero(ids == LINE_END) + 1])
+        if words < WORDS_TO_JUDGE:
+            words, unknown = words + len(ids) - len(lines), unknown + int(unseen.sum())
+            require_mostly_known(unknown * (words >= WORDS_TO_JUDGE), words)
+        losses = np.concatenate(list(mixture.losses(np.where(unseen, np.int32(UNK), np.maximum(ids, EOS)))))
+        log10s = losses.astype(np.float64) / -math.log(10) + unseen * UNKNOWN_WORD_LOG10
+        columns = np.add.reduceat(log10s, starts[:-1]), np.diff(starts), np.add.reduceat(unseen, starts[:-1], dtype=int)
+        details: Iterable[Any] = itertools.repeat(None)
+        if per_token:
+            bits = np.split(log10s * -math.log2(10), starts[1:-1])
+            details = (
+                list(zip([*codec.tokenizer.tokens(line), EOS_WORD], each.tolist())) for line, each in zip(lines, bits)
+            )
+        yield from map(LineScore._make, zip(lines, *(column.tolist() for column in columns), details))
+
+
+def _open(model: LanguageModel | FilePath, options: dict[str, Any]) -> tuple[Mixture, ReadSettings]:
+    mix, valid, precision = options.pop("mix", None), options.pop("valid", None), options.pop("precision", "float32")
+    reading, run = split_options(options, ReadSettings, RunSettings)
+    other = None if mix is None else as_model(mix, run, precision)
+    mixture = Mixture(as_model(model, run, precision), other, Mixing(), independent_lines=True)
+    mixture.tune_on(valid, reading)
+    return mixture, reading
+
+
+def score(
+    model: LanguageModel | FilePath, text: Source, *, per_token: bool = False, **options: Any
+) -> Iterator[LineScore]:
+    """Scores each line from a fresh state, in order, as the lines come.
+
+    Options: `mix` (another model), `valid` (text to fit its weight on), `precision`, `ReadSettings`, `RunSettings`.
+    """
+    mixture, reading = _open(model, options)
+    return _scored(mixture, files.line_batches(sources.read(text, reading)), per_token)
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    identifier: str
+    score: LineScore
+    total: float
+    """The first-pass score, plus the weighted log10 probability, less the word penalty."""
+
+
+def rescore(
+    model: LanguageModel | FilePath, text: Source, *, per_token: bool = False, **options: Any
+) -> Iterator[list[Hypothesis]]:
+    """Yields each list of an rnnlm n-best file, in its order. Options: `Rescoring`, and those of `score`."""
+    own = {name: options.pop(name) for name in vars(Rescoring()) if name in options}
+    (mixture, reading), rescoring = _open(model, options | {"text_column": "none"}), Rescoring(**own)
+    heads: list[tuple[str, float]] = []
+
+    def batches() -> Iterator[list[str]]:
+        numbers = itertools.count(1)
+        for lines in files.line_batches(sources.read(text, reading)):
+            parsed = [_parsed(line, number, rescoring) for line, number in zip(lines, numbers) if line.strip()]
+            heads.extend((identifier, first) for identifier, first, _ in reversed(parsed))
+            if parsed:
+                yield [words for _, _, words in parsed]
+
+    def hypothesis(line: LineScore) -> Hypothesis:
+        identifier, first = heads.pop()
+        return Hypothesis(
+            identifier,
+            line,
+            first + rescoring.lm_weight * line.log10_prob - rescoring.word_penalty * len(line.text.split()),
+        )
+
+    hypotheses = map(hypothesis, _scored(mixture, batches(), per_token))
+    return (list(group) for _, group in itertools.groupby(hypotheses, lambda each: each.identifier))
+
+
+def _parsed(line: str, number: int, rescoring: Rescoring) -> tuple[str, float, str]:
+    fields = [*line.split(None, 1 + rescoring.first_pass), "", ""]
+    try:
+        if not math.isfinite(first := float(fields[1]) if rescoring.first_pass else 0.0):
+            raise ValueError(line)
+    except ValueError:
+        raise W2vrnnError(
+            f"Line {number}: expected an identifier, a first-pass score and words, but found {line[:60]!r}."
+        ) from None
+    return fields[0], first, fields[1 + rescoring.first_pass].rstrip()

@@ -1,0 +1,126 @@
+"""The one decoder: sampling and beam search, over any model that gives next-token logits."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from w2vrnn.nn.settings import Search
+
+State = Any
+BLOCK = 128
+
+
+class Stepper(ABC):
+    @abstractmethod
+    def advance(self, state: State, ids: np.ndarray) -> np.ndarray:
+        """Feeds (steps, count) ids to `state`, and returns (count, vocabulary) logits of what comes next."""
+
+    @abstractmethod
+    def select(self, state: State, rows: np.ndarray) -> State:
+        """A new state, of copies of these texts."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    length: int
+    end: int
+    """The token that ends a line. Repeating it costs nothing."""
+    stops: bool
+    """Whether that token ends the text."""
+    banned: Sequence[int]
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def _allowed(logits: np.ndarray, used: np.ndarray, search: Search, rules: Rules) -> np.ndarray:
+    """The repetition penalty multiplies a used token's log probability (after Keskar et al., 2019)."""
+    logits[:, rules.banned] = -np.inf
+    if search.repetition_penalty != 1:
+        logits, used[:, rules.end] = log_softmax(logits), False
+        logits[used] *= search.repetition_penalty
+    return logits
+
+
+def _truncate(weights: np.ndarray, search: Search) -> np.ndarray:
+    """Of the `top_k` heaviest tokens, the fewest that hold `top_p` of their weight (Holtzman et al., 2020)."""
+    size = min(search.top_k or len(weights), len(weights))
+    kept = np.argpartition(-weights, size - 1)[:size] if size < len(weights) else np.arange(size)
+    if search.top_p < 1:
+        total = weights[kept].sum(dtype=np.float64)
+        kept = kept[weights[kept] >= total * (1 - search.top_p) / size]  # the rest cannot add up to a place
+        kept = kept[np.argsort(-weights[kept], kind="stable")]
+        kept = kept[: weights[kept].cumsum(dtype=np.float64).searchsorted(search.top_p * total) + 1]
+    return kept
+
+
+def _pick(weights: np.ndarray, chance: float) -> int:
+    """A running sum is slow, so that of a long array is taken over blocks first."""
+    if len(weights) <= 4 * BLOCK:
+        bounds = weights.cumsum(dtype=np.float64)
+        return int(bounds.searchsorted(chance * bounds[-1], side="right"))
+    sums = np.add.reduceat(weights, np.arange(0, len(weights), BLOCK)).astype(np.float64)
+    block = _pick(sums, chance)
+    within = min(max((chance * sums.sum() - sums[:block].sum()) / sums[block], 0), 1 - 1e-12)
+    return block * BLOCK + _pick(weights[block * BLOCK : (block + 1) * BLOCK], within)
+
+
+def draw(logits: np.ndarray, search: Search, rng: np.random.Generator) -> int:
+    if search.temperature < 1e-12:
+        return int(logits.argmax())
+    weights = np.exp((logits - logits.max()) / search.temperature)
+    if search.top_k or search.top_p < 1:
+        kept = _truncate(weights, search)
+        return int(kept[_pick(weights[kept], rng.random())])
+    return _pick(weights, rng.random())
+
+
+def sample(
+    model: Stepper, state: State, logits: np.ndarray, search: Search, rules: Rules, rng: np.random.Generator
+) -> Iterator[np.ndarray]:
+    """Yields the next token of each text, or -1 for one that has ended. `logits` are those of the first tokens."""
+    used, everyone = np.zeros(logits.shape, bool), np.arange(len(logits))
+    ended = np.zeros(len(logits), bool)
+    for step in range(rules.length):
+        ids = np.array([draw(row, search, rng) for row in _allowed(logits, used, search, rules)], np.int32)
+        used[everyone, ids] = True
+        if rules.stops:
+            ended |= ids == rules.end
+            if ended.all():
+                return
+        yield np.where(ended, -1, ids) if rules.stops else ids
+        if step + 1 < rules.length:
+            logits = model.advance(state, ids[None])
+
+
+def beam_search(
+    model: Stepper, state: State, logits: np.ndarray, search: Search, rules: Rules, width: int
+) -> list[list[int]]:
+    """The likeliest continuations of one text, best first. One that has ended stays in the beam with its score."""
+    scores, ended, used = np.zeros(1), np.zeros(1, bool), np.zeros(logits.shape, bool)
+    steps: list[tuple[np.ndarray, np.ndarray]] = []
+    while len(steps) < rules.length and not ended.all():
+        gains = _allowed(log_softmax(logits), used, search, rules).astype(np.float64)
+        gains[ended] = -np.inf
+        gains[ended, rules.end] = 0
+        totals = (scores[:, None] + gains).ravel()
+        best = np.flatnonzero(totals >= np.partition(totals, -min(width, len(totals)))[-min(width, len(totals))])
+        best = best[np.isfinite(totals[best])]
+        best = best[np.argsort(-totals[best], kind="stable")][:width]
+        parents, ids = np.divmod(best, gains.shape[1])
+        scores, ended, used = totals[best], (ids == rules.end) & rules.stops, used[parents]
+        used[np.arange(len(ids)), ids] = True
+        steps.append((parents, ids))
+        state = model.select(state, parents)
+        logits = model.advance(state, ids[None].astype(np.int32))
+    rows, backwards = np.arange(len(scores)), []
+    for parents, ids in reversed(steps):
+        backwards.append(ids[rows])
+        rows = parents[rows]
+    texts = np.array(backwards[::-1], np.int32).reshape(len(steps), len(scores)).T.tolist()
+    return [[token for token in text if not (rules.stops and token == rules.end)] for text in texts]
