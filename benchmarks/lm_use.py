@@ -22,7 +22,7 @@ from w2vrnn.compute import host
 from w2vrnn.text import datasets
 
 TARGETS = {"sample": (5, 5, 5), "perplexity": (2, 1.5, 1), "score": (2, 1.5, 1), "score bfloat16": (1, 1, 1)}
-SAMPLE_LENGTH, SCORED_TOKENS = 300, 8000
+SAMPLE_LENGTH, SCORED_TOKENS = 300, 10_000
 
 
 def race(rounds, *programs):

@@ -119,9 +119,14 @@ class ArrayOps:
 
     # Order of work.
 
-    def replayed(self, step: Callable[[Inputs], Array]) -> Callable[[Mapping[str, np.ndarray]], Array]:
+    def replayed(
+        self, step: Callable[[Inputs], Array], plain: bool = False
+    ) -> Callable[[Mapping[str, np.ndarray]], Array]:
         """`step`, called with host arrays. For given input shapes it must always do the same work, which a GPU
-        records once. Its result lasts until the next call."""
+        records once. Its result lasts until the next call.
+
+        A `plain` step calls only `gather`, `copy`, `matmul` and `recur`, so that a frozen CPU can record it too.
+        """
 
         def run(inputs: Mapping[str, np.ndarray]) -> Array:
             with self.scratch():
@@ -169,6 +174,9 @@ class ArrayOps:
 
     def gather(self, table: Array, ids: Array) -> Array:
         return table.take(ids, axis=0)
+
+    def copy(self, target: Array, source: Array) -> None:
+        target[...] = source
 
     def scatter_add(self, table: Array, ids: Array, values: Array) -> None:
         self.xp.add.at(table, ids, values)

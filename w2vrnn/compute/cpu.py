@@ -3,20 +3,20 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from w2vrnn.compute import barrier, product, recurrence, rowwise, softmax
-from w2vrnn.compute.arrays import Array, ArrayOps, Unrolled
+from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, Unrolled
 from w2vrnn.compute.host import LANES
 from w2vrnn.compute.memory import aligned_zeros, round_up
 from w2vrnn.compute.threads import run_parts, share
 from w2vrnn.compute.tile import PANEL, ROWS
 
-# The least work that is worth waking a thread for, or worth a barrier.
-PRODUCTS_PER_THREAD, ELEMENTS_PER_THREAD, PRODUCTS_PER_BARRIER = 2_000_000, 100_000, 30_000
+# The least work that is worth waking a thread for, or worth a barrier. Fewer than ROWS rows wait on memory as long.
+PRODUCTS_PER_THREAD, ELEMENTS_PER_THREAD, PRODUCTS_PER_BARRIER = 2_000_000, 100_000, 100_000
 SOFTMAX_BLOCK, SOFTMAX_ELEMENTS = 256, 1 << 26
 ALL_ROWS, NOTHING = np.zeros(0, np.int32), np.zeros(0, np.float32)
 
@@ -73,9 +73,49 @@ class CpuOps(ArrayOps):
         super().__init__(np.float32, frozen)
         self.threads, self.narrow = threads, narrow
         self._scratch = [aligned_zeros(product.SCRATCH_SIZE) for _ in range(threads)]
+        self._tape: list[Callable[[], Any]] | None = None
 
     def zeros(self, *shape: int) -> Array:
         return aligned_zeros(shape)
+
+    def replayed(self, step: Callable[[Inputs], Array], plain: bool = False) -> Callable[[Inputs], Array]:
+        """For one token, the Python between the kernels takes longer than they do; a tape of their calls skips it."""
+        if not (plain and self.frozen):
+            return super().replayed(step)
+        recorded: dict[Any, tuple[Inputs, list[Callable[[], Any]], Array]] = {}
+
+        def run(inputs: Inputs) -> Array:
+            if (key := tuple(array.shape for array in inputs.values())) in recorded:
+                held, tape, result = recorded[key]
+                for name, array in inputs.items():
+                    held[name][...] = array
+                for call in tape:
+                    call()
+                return result
+            held, self._tape = {name: array.copy() for name, array in inputs.items()}, []
+            try:
+                result = step(held)
+                recorded.clear()
+                recorded[key] = held, self._tape, result
+                return result
+            finally:
+                self._tape = None
+
+        return run
+
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        if self._tape is not None:
+            self._tape.append(partial(function, *arguments))
+        return function(*arguments)
+
+    def _call_each(
+        self, kernel: Any, calls: Sequence[tuple[Any, ...]], abort: Callable[[], None] = lambda: None
+    ) -> None:
+        """Runs `kernel` on each tuple of arguments, a thread to each."""
+        if len(calls) == 1:
+            self._call(kernel, *calls[0])
+        else:
+            self._call(run_parts, lambda part: kernel(*calls[part]), len(calls), abort)
 
     def _parts(self, work: int, per_thread: int) -> int:
         return max(min(self.threads, work // per_thread), 1)
@@ -103,21 +143,24 @@ class CpuOps(ArrayOps):
         target, addend, add_stride = _flat(out), _flat(add), columns if add is out else 0
         shares = _grid(rows, columns, self._parts(max(rows, ROWS) * depth * columns, PRODUCTS_PER_THREAD), ROWS)
 
-        def work(part: int) -> None:
-            top, bottom, first, last, _, _ = shares[part]
-            product.multiply(
+        calls = [
+            (
                 *(source, (top * row_stride, row_stride, depth_stride), (bottom - top, depth, last - first)),
                 *(right.words, first // PANEL * right.size, right.size),
                 *(target, (top * columns + first, columns)),
                 *(addend, (-1 if add is None else top * add_stride + first, add_stride)),
-                *(self.narrow, self._scratch[part]),
+                *(self.narrow, scratch),
             )
-
-        run_parts(work, len(shares))
+            for (top, bottom, first, last, _, _), scratch in zip(shares, self._scratch)
+        ]
+        self._call_each(product.multiply, calls)
         return out
 
     def gather(self, table: Array, ids: Array) -> Array:
-        return table.take(ids, axis=0, out=self.empty(*ids.shape, *table.shape[1:]), mode="clip")
+        return self._call(table.take, ids, 0, self.empty(*ids.shape, *table.shape[1:]), "clip")
+
+    def copy(self, target: Array, source: Array) -> None:
+        self._call(np.copyto, target, source)
 
     def scatter_add(self, table: Array, ids: Array, values: Array) -> None:
         rowwise.scatter_add(_flat(table), ids.ravel(), _flat(values), table.size // len(table))
@@ -143,31 +186,33 @@ class CpuOps(ArrayOps):
         )
         return mask
 
+    def _step_shares(self, run: Unrolled, steps: int) -> list[recurrence.Share]:
+        _, batch, width = run.outputs.shape
+        per_unit = max(batch, ROWS) * len(run.cell.gates) * width
+        threads = self._parts(steps * per_unit * width, PRODUCTS_PER_THREAD)
+        return _grid(batch, width, threads, 2 if width <= 256 else 4, -(-PRODUCTS_PER_BARRIER // per_unit))
+
     def _run_steps(
-        self, kernel: Any, run: Unrolled, arrays: Sequence[Array], start: int, stop: int, *extra: Any
+        self, kernel: Any, run: Unrolled, arrays: Sequence[Array], span: tuple[int, int], own: Sequence[tuple[Any, ...]]
     ) -> None:
-        _, batch, width = shape = run.outputs.shape
-        per_unit = max(batch, 2) * len(run.cell.gates) * width
-        threads = self._parts((stop - start) * per_unit * width, PRODUCTS_PER_THREAD)
-        shares = _grid(batch, width, threads, 2 if width <= 256 else 4, -(-PRODUCTS_PER_BARRIER // per_unit))
-        cell, flat, counters = recurrence.tag(run.cell), tuple(map(_flat, arrays)), barrier.new_counters(len(shares))
-        largest = max((bottom - top) * round_up(last - first, PANEL) for top, bottom, first, last, *_ in shares)
-        sums = [self.empty(len(shares), largest * gates) for gates in extra]
-
-        def work(part: int) -> None:
-            mine = (each[part] for each in sums)
-            kernel(cell, flat, shape, (start, stop), shares[part], counters, self.narrow, self._scratch[part], *mine)
-
-        run_parts(work, len(shares), lambda: barrier.release(counters))
+        """`own` has each thread's share, and any further arguments."""
+        counters = barrier.new_counters(len(own))
+        common = recurrence.tag(run.cell), tuple(map(_flat, arrays)), run.outputs.shape, span, counters, self.narrow
+        calls = [(*common, scratch, *mine) for scratch, mine in zip(self._scratch, own)]
+        self._call_each(kernel, calls, lambda: barrier.release(counters))
 
     def recur(self, run: Unrolled, weights: Panels, start: int, stop: int) -> None:
         arrays = weights.words, run.bias, run.own, run.inputs, run.carry, run.states, run.outputs, run.saved
-        self._run_steps(recurrence.run_forward, run, arrays, start, stop, len(run.cell.gates))
+        shares = self._step_shares(run, stop - start)
+        largest = max((bottom - top) * round_up(last - first, PANEL) for top, bottom, first, last, *_ in shares)
+        sums = self.empty(len(shares), largest * len(run.cell.gates))
+        self._run_steps(recurrence.run_forward, run, arrays, (start, stop), list(zip(shares, sums)))
 
     def recur_back(self, run: Unrolled, transposed: Panels, start: int, stop: int) -> None:
         arrays = transposed.words, run.own, run.inputs, run.carry, run.states, run.saved
         gradients = run.d_outputs, run.d_recurrent, run.d_own, run.d_state
-        self._run_steps(recurrence.run_backward, run, arrays + gradients, start, stop)
+        shares = list(zip(self._step_shares(run, stop - start)))
+        self._run_steps(recurrence.run_backward, run, arrays + gradients, (start, stop), shares)
 
     def log_partition(
         self, features: Array, weights: Array, bias: Array, skip: Array, own: Array, gradients: Sequence[Array] = ()
@@ -203,7 +248,7 @@ class CpuOps(ArrayOps):
         if gradients:
             factors /= total
             factors[factors < 1e-12] = 0  # products with them would be denormal, and slow
-            right, partial = self._pack(features, 1).words, [gradients[0], *self.empty(parts - 1, tokens, depth)]
+            right, shares = self._pack(features, 1).words, [gradients[0], *self.empty(parts - 1, tokens, depth)]
 
             def backward(part: int) -> None:
                 arrays = (
@@ -211,7 +256,7 @@ class CpuOps(ArrayOps):
                     weights,
                     powers,
                     factors,
-                    partial[part],
+                    shares[part],
                     *gradients[1:],
                     packed[part],
                     self._scratch[part],
@@ -219,8 +264,8 @@ class CpuOps(ArrayOps):
                 softmax.spread_gradients(tuple(map(_flat, arrays)), shape, *share(blocks, part, parts), narrow)
 
             def add_up(first: int, last: int) -> None:
-                for other in partial[1:]:
-                    partial[0][first:last] += other[first:last]
+                for other in shares[1:]:
+                    shares[0][first:last] += other[first:last]
 
             run_parts(backward, parts)
             self._spread(add_up, tokens, (parts - 1) * features.size)

@@ -131,10 +131,10 @@ def run_forward(
     arrays: tuple[Flat, ...],
     shape: tuple[int, int, int],
     span: tuple[int, int],
-    share: Share,
     counters: np.ndarray,
     narrow: bool,
     scratch: Flat,
+    share: Share,
     sums: Flat,
 ) -> None:
     weights, bias, own, inputs, carry, states, outputs, saved = arrays
@@ -182,10 +182,10 @@ def run_backward(
     arrays: tuple[Flat, ...],
     shape: tuple[int, int, int],
     span: tuple[int, int],
-    share: Share,
     counters: np.ndarray,
     narrow: bool,
     scratch: Flat,
+    share: Share,
 ) -> None:
     transposed, own, d_inputs, carry, states, saved, d_outputs, d_recurrent, d_own, d_state = arrays
     (steps, batch, width), (top, bottom, first, last, group, parties) = shape, share

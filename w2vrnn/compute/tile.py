@@ -58,7 +58,8 @@ def _emit_tile(builder: Builder, rows: int, narrow: bool, pointers: list[Value],
 
     def step(word: Value, sums: list[list[Value]]) -> None:
         weights = [simd.emit_load(builder, at(right, word, PANEL, v * LANES)) for v in range(VECTORS)]
-        simd.emit_prefetch(builder, at(builder.gep(right, [ahead]), word, PANEL), level=2)
+        if rows > 1:  # a single row waits on memory, which more requests would only slow
+            simd.emit_prefetch(builder, at(builder.gep(right, [ahead]), word, PANEL), level=2)
         for row, totals in enumerate(sums):
             x = simd.emit_splat(builder, builder.load(at(at(left, row, row_stride), word, word_stride)))
             for total, w in zip(totals, weights):

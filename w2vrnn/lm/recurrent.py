@@ -1,7 +1,7 @@
 """A recurrent language model in use: its file, its exact losses, and its next-token logits."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ class RecurrentModel(LanguageModel):
     def __init__(self, codec: Codec, network: Network, ops: ArrayOps, details: dict[str, Any]) -> None:
         self.codec, self.network, self.ops, self.details = codec, network, ops, details
         self._states: dict[int, Array] = {}
-        self._pass = ops.replayed(self._losses_of_pass)
+        self._pass, self._next = ops.replayed(self._losses_of_pass), ops.replayed(self._last_logits, plain=True)
 
     @classmethod
     def restore(cls, file: ModelFile, ops: ArrayOps) -> "RecurrentModel":
@@ -60,22 +60,32 @@ class RecurrentModel(LanguageModel):
     def start(self, count: int) -> Array:
         return self.network.stack.zero_state(self.ops, count)
 
+    def _through(self, step: Callable[[Inputs], Array], state: Array, inputs: Inputs) -> np.ndarray:
+        """A recorded step keeps its arrays' addresses, so each width has one array that states pass through."""
+        if (count := state.shape[2]) not in self._states:
+            self._states[count] = self.start(count)
+        self._states[count][...] = state
+        result = self.ops.to_host(step(inputs))
+        state[...] = self._states[count]
+        return result
+
+    def _features(self, inputs: Inputs) -> Array:
+        return self.network.features(self.ops, inputs["ids"], inputs["carry"], self._states[inputs["ids"].shape[1]])
+
+    def _last_logits(self, inputs: Inputs) -> Array:
+        return self.network.softmax.logits(self.ops, self._features(inputs)[-inputs["ids"].shape[1] :])
+
     def advance(self, state: Array, ids: np.ndarray) -> np.ndarray:
-        ops = self.ops
         for start in range(0, len(ids), TOKENS_PER_PASS):
-            with ops.scratch():
-                part = ops.xp.asarray(ids[start : start + TOKENS_PER_PASS])
-                features = self.network.features(ops, part, ops.xp.ones(part.shape, np.float32), state)
-                if start + TOKENS_PER_PASS >= len(ids):
-                    logits = ops.to_host(self.network.softmax.logits(ops, features[-ids.shape[1] :]))
+            part = ids[start : start + TOKENS_PER_PASS]
+            logits = self._through(self._next, state, {"ids": part, "carry": np.ones(part.shape, np.float32)})
         return logits
 
     def select(self, state: Array, rows: np.ndarray) -> Array:
         return self.ops.xp.ascontiguousarray(state[:, :, rows])
 
     def _losses_of_pass(self, inputs: Inputs) -> Array:
-        features = self.network.features(self.ops, inputs["ids"], inputs["carry"], self._states[inputs["ids"].shape[1]])
-        return self.network.softmax.losses(self.ops, features, inputs["targets"].ravel())
+        return self.network.softmax.losses(self.ops, self._features(inputs), inputs["targets"].ravel())
 
     def stream_losses(
         self, ids: np.ndarray, cuts: np.ndarray, independent_lines: bool
@@ -93,11 +103,8 @@ class RecurrentModel(LanguageModel):
                 "targets": targets,
                 "carry": ((targets != EOS) | (not independent_lines)).astype(np.float32),
             }
-            # A recorded GPU pass keeps its state's address, so each width has one array that states pass through.
-            held: Array = self._states.setdefault(streams, self.start(streams))
-            held[...] = state[:, :, :streams]
-            losses = self.ops.to_host(self._pass(inputs)).reshape(places.shape)
-            state, starts = held.copy(), starts + len(places)
+            losses = self._through(self._pass, state[:, :, :streams], inputs).reshape(places.shape)
+            starts = starts + len(places)
             yield places[places < stops], losses[places < stops]
 
     def losses(self, ids: np.ndarray, independent_lines: bool = False) -> Iterator[np.ndarray]:

@@ -190,10 +190,11 @@ class Stack:
         for layer, start in zip(self.layers, state):
             mask = dropout.mask(x.shape, rates.between if passes else rates.inputs)
             passes.append(_Pass(ops, layer, x, carry, mask, dropout.mask(layer.recurrent.shape, rates.weights)))
-            passes[-1].run.states[:, 0], x = start, passes[-1].run.outputs
+            ops.copy(passes[-1].run.states[:, 0], start)
+            x = passes[-1].run.outputs
         ops.pipeline([stage for each in passes for stage in (each.project, each.recur)], len(x))
         for each, end in zip(passes, state):
-            end[...] = each.run.states[:, -1]
+            ops.copy(end, each.run.states[:, -1])
 
         def backward(gradient: Array) -> Array:
             for each in reversed(passes):

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from w2vrnn import progress
 from w2vrnn.errors import W2vrnnError
@@ -30,9 +31,9 @@ def items(source: Source) -> Iterator[Item]:
 
 def read(source: Source, settings: ReadSettings) -> Iterator[str]:
     """Blocks of text, with LF after every line."""
-    for are_paths, group in itertools.groupby(items(source), lambda item: isinstance(item, os.PathLike)):
-        if not are_paths:
-            yield from _gathered(map(_as_line, group))
+    for kind, group in itertools.groupby(items(source), type):
+        if not issubclass(kind, os.PathLike):
+            yield from _gathered(_joined(group if issubclass(kind, str) else map(_spaced, group)))
             continue
         paths = [Path(item) for item in group]  # type: ignore[arg-type]
         for path in paths:
@@ -43,21 +44,25 @@ def read(source: Source, settings: ReadSettings) -> Iterator[str]:
                 yield from _read_file("-" if file == STDIN else file, settings)
 
 
-def _as_line(item: Item) -> str:
-    if isinstance(item, str):
-        return item.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").removesuffix("\n")
+def _spaced(item: Any) -> str:
     try:
-        line = " ".join(tokens := list(item))  # type: ignore[arg-type]
+        line = " ".join(tokens := list(item))
     except TypeError as error:
         raise W2vrnnError(f"A corpus holds paths, strings or lists of strings, not {item!r:.60}.") from error
     return line if line.split() == tokens else " ".join("_".join(token.split()) for token in tokens)
 
 
-def _gathered(lines: Iterable[str]) -> Iterator[str]:
+def _joined(strings: Iterator[Any]) -> Iterator[str]:
+    """Strings as lines, a few hundred at a time, read as a file's would be."""
+    while batch := [string.removesuffix("\n") for string in itertools.islice(strings, 256)]:
+        yield "\n".join([*batch, ""]).replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
+
+
+def _gathered(texts: Iterable[str]) -> Iterator[str]:
     block, size = [], 0
-    for line in lines:
-        block.append(line + "\n")
-        size += len(line) + 1
+    for text in texts:
+        block.append(text)
+        size += len(text)
         if size >= files.BLOCK:
             yield "".join(block)
             block, size = [], 0
@@ -69,7 +74,7 @@ def _read_file(path: FilePath, settings: ReadSettings) -> Iterator[str]:
     name, blocks = files.display_name(path), files.read_text(path, settings.encoding)
     if settings.text_column not in (None, "none"):
         rows = tables.read_columns(files.lines(blocks), [str(settings.text_column)], name)
-        yield from _gathered(re.sub("\r\n|[\r\n]", " ", text) for (text,) in rows)
+        yield from _gathered(re.sub("\r\n|[\r\n]", " ", text) + "\n" for (text,) in rows)
         return
     first = next(blocks, "")
     head = first[: 1 << 18].split("\n", tables.HEAD_LINES)[: tables.HEAD_LINES]

@@ -73,7 +73,9 @@ class GpuOps(ArrayOps):
             if self._used is None:
                 self._blocks, self._step_packs, self._twins = [], {}, []
 
-    def replayed(self, step: Callable[[Inputs], Array]) -> Callable[[Mapping[str, np.ndarray]], Array]:
+    def replayed(
+        self, step: Callable[[Inputs], Array], plain: bool = False
+    ) -> Callable[[Mapping[str, np.ndarray]], Array]:
         return graphs.Replayer(super().replayed(step))
 
     def pipeline(self, stages: Sequence[Stage], steps: int, backwards: bool = False) -> None:
