@@ -68,3 +68,20 @@ def stop_after():
         return progress.listening(Stopper)
 
     return context
+
+
+@pytest.fixture
+def finite_differences():
+    """Checks the gradients that the parameters hold against an objective's central differences."""
+
+    def check(parameters, objective):
+        found, values = parameters.gradients.copy(), parameters.values
+        for parameter in parameters.named.values():
+            for at in range(parameter.start, parameter.start + parameter.value.size):
+                kept, sides = values[at], []
+                for values[at] in kept + 1e-5, kept - 1e-5:
+                    sides.append(objective())
+                values[at] = kept
+                assert found[at] == pytest.approx((sides[0] - sides[1]) / 2e-5, abs=1e-7), parameter.name
+
+    return check

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from w2vrnn.text import tales
+from w2vrnn.text import tales, tasks
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -28,6 +28,13 @@ def test_the_examples_run(page, cli, capsys):
     }
     for name, text in texts.items():
         Path(f"{name}.txt").write_text("\n".join(text), "utf-8")
+    for name, some in ("reviews", lines[:300]), ("test", lines[-40:]):
+        Path(f"{name}.tsv").write_text(
+            "review\tstars\n" + "".join(f"{line}\t{line.count(',')}\n" for line in some), "utf-8"
+        )
+    for role, size in ("train", 600), ("test", 20):
+        for side, text in zip(("source", "target"), zip(*tasks.split("dates", role)[:size])):
+            Path(f"{role}.{side}").write_text("\n".join(text), "utf-8")
     for language, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         if language == "sh":
             for line in code.splitlines():

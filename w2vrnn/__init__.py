@@ -4,6 +4,11 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from w2vrnn.classifier.model import classify as classify
+    from w2vrnn.classifier.model import load_classifier as load_classifier
+    from w2vrnn.classifier.numeric import load_sequence_model as load_sequence_model
+    from w2vrnn.classifier.numeric import train_sequence_model as train_sequence_model
+    from w2vrnn.classifier.training import train_classifier as train_classifier
     from w2vrnn.cli.output import show_progress as show_progress
     from w2vrnn.embeddings.evaluation import eval_embeddings as eval_embeddings
     from w2vrnn.embeddings.loading import load_vectors as load_vectors
@@ -23,8 +28,13 @@ if TYPE_CHECKING:
     from w2vrnn.lm.training import train_lm as train_lm
     from w2vrnn.models import export as export
     from w2vrnn.models import info as info
+    from w2vrnn.plots import plot_attention as plot_attention
     from w2vrnn.plots import plot_training as plot_training
     from w2vrnn.plots import plot_words as plot_words
+    from w2vrnn.seq2seq.model import compare_translations as compare_translations
+    from w2vrnn.seq2seq.model import load_seq2seq as load_seq2seq
+    from w2vrnn.seq2seq.model import translate as translate
+    from w2vrnn.seq2seq.training import train_seq2seq as train_seq2seq
     from w2vrnn.text.datasets import download_dataset as download_dataset
     from w2vrnn.text.prepare import build_vocab as build_vocab
 
@@ -52,6 +62,16 @@ _MODULES = {
     "info": "models",
     "plot_training": "plots",
     "plot_words": "plots",
+    "classify": "classifier.model",
+    "load_classifier": "classifier.model",
+    "load_sequence_model": "classifier.numeric",
+    "train_sequence_model": "classifier.numeric",
+    "train_classifier": "classifier.training",
+    "plot_attention": "plots",
+    "compare_translations": "seq2seq.model",
+    "load_seq2seq": "seq2seq.model",
+    "translate": "seq2seq.model",
+    "train_seq2seq": "seq2seq.training",
     "download_dataset": "text.datasets",
     "build_vocab": "text.prepare",
 }

@@ -1,9 +1,9 @@
-"""Pictures: a map of words, and a training history. Needs the `plot` extra."""
+"""Pictures: a map of words, attention, and a training history. Needs the `plot` extra."""
 
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from w2vrnn.embeddings.vectors import WordVectors, unit
 from w2vrnn.errors import SettingsError, W2vrnnError, import_extra
 from w2vrnn.progress import log
 from w2vrnn.storage import FilePath
+
+if TYPE_CHECKING:
+    from w2vrnn.seq2seq.model import Seq2seq
 
 FORMATS = ("png", "svg", "pdf")
 MOST_WORDS = 2000
@@ -104,6 +107,24 @@ def _place_apart(labels: Sequence[Any]) -> None:
         sides = np.minimum(boxes[:, None, 2:], taken[:, 2:]) - np.maximum(boxes[:, None, :2], taken[:, :2])
         best = np.maximum(sides, 0).prod(axis=2).sum(axis=1).argmin()
         label.xyann, taken = tuple(3 + shifts[best] / scale), np.vstack([taken, boxes[best]])
+
+
+def plot_attention(model: "Seq2seq | FilePath", output: FilePath, text: str, *, overwrite: bool = False) -> None:
+    """Shows where in `text` the model looks as it writes each token of its translation."""
+    from w2vrnn.seq2seq.model import Seq2seq, load_seq2seq
+
+    figure = _figure(8, 5, output)
+    source, target, weights = (model if isinstance(model, Seq2seq) else load_seq2seq(model)).attention(text)
+    figure.set_size_inches(max(3 + len(source) / 3, 6), max(2 + len(target) / 3, 4))
+    axes, style = (
+        figure.subplots(),
+        {"fontfamily": _fonts_for("".join(source + target)), "parse_math": False, "usetex": False},
+    )
+    figure.colorbar(axes.imshow(weights, cmap="Blues", vmin=0, vmax=1), label="attention", shrink=0.7)
+    axes.set_xticks(range(len(source)), source, rotation=90 * (max(map(len, source[:-1]), default=0) > 1), **style)
+    axes.set_yticks(range(len(target)), target, **style)
+    axes.set(xlabel="source", ylabel="translation")
+    _save(figure, output, overwrite)
 
 
 def plot_training(model: FilePath, output: FilePath, *, overwrite: bool = False) -> None:

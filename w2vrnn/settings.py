@@ -84,6 +84,15 @@ def fill(settings: Filled, values: dict[str, Any]) -> Filled:
     )
 
 
+def inherit(settings: Filled, values: dict[str, Any], origin: str) -> Filled:
+    """Takes `values` from a file that training starts from, and refuses settings that disagree with it."""
+    settings = fill(settings, values)
+    for name, value in values.items():
+        if getattr(settings, name) != value:
+            raise SettingsError(f"{origin} has {name} {value}. Leave out {flag(name)}, or make it agree.")
+    return settings
+
+
 def seconds(duration: str) -> float:
     """The length of "90", "90s", "5m" or "1h30m"."""
     total = sum(float(number) * SECONDS[unit or "s"] for number, unit in re.findall(DURATION_PART, duration))

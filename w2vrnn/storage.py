@@ -1,5 +1,6 @@
 """The model file: one safetensors file that describes itself. Also the safe writing of any output file."""
 
+import dataclasses
 import itertools
 import json
 import math
@@ -11,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors
@@ -19,12 +20,14 @@ import safetensors.numpy
 
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.progress import log
+from w2vrnn.settings import Settings
 
 FORMAT_VERSION = 1
 METADATA_KEY = "w2vrnn"
 DTYPES = {"F32": "<f4", "F64": "<f8", "I32": "<i4", "I64": "<i8", "U8": "u1", "U32": "<u4", "U64": "<u8"}
 
 FilePath = str | os.PathLike[str]
+Saved = TypeVar("Saved", bound=Settings)
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,17 @@ class ModelFile:
         ):
             raise self.damaged(f"its tensor {name!r} is missing or does not fit its settings")
         return array
+
+    def settings(self, kind: type[Saved], optional: tuple[str, ...] = ()) -> Saved:
+        with self.reading():
+            values = {field.name: self.metadata["settings"][field.name] for field in dataclasses.fields(kind)}
+            if any(value is None and name not in optional for name, value in values.items()):
+                raise self.damaged("its settings are incomplete")
+            return kind(**values)
+
+    def details(self) -> dict[str, Any]:
+        """How the model was trained."""
+        return {key: self.metadata[key] for key in ("settings", "training", "history") if key in self.metadata}
 
     def damaged(self, cause: str) -> W2vrnnError:
         return W2vrnnError(f"{self.path} is damaged: {cause}. Restore a copy, or train it again.")

@@ -64,18 +64,6 @@ class Model:
         return history
 
 
-def assert_matches_finite_differences(model, inputs, objective):
-    model.losses(inputs)
-    found, values = model.parameters.gradients.copy(), model.parameters.values
-    for parameter in model.parameters.named.values():
-        for at in range(parameter.start, parameter.start + parameter.value.size):
-            kept, sides = values[at], []
-            for values[at] in kept + 1e-5, kept - 1e-5:
-                sides.append(objective())
-            values[at] = kept
-            assert found[at] == pytest.approx((sides[0] - sides[1]) / 2e-5, abs=1e-7), parameter.name
-
-
 @pytest.mark.parametrize(
     "options",
     [
@@ -85,14 +73,15 @@ def assert_matches_finite_differences(model, inputs, objective):
     ],
     ids=str,
 )
-def test_every_gradient_passes_finite_differences(options):
+def test_every_gradient_passes_finite_differences(options, finite_differences):
     model = Model(ArrayOps(), **options)
     inputs = model.inputs()
     inputs["carry"][1, 0] = 0
-    assert_matches_finite_differences(model, inputs, lambda: model.losses(inputs).sum())
+    model.losses(inputs)
+    finite_differences(model.parameters, lambda: model.losses(inputs).sum())
 
 
-def test_activation_penalty_passes_finite_differences():
+def test_activation_penalty_passes_finite_differences(finite_differences):
     model = Model(ArrayOps(), layers=1, sizes=(11, 4, 4, 3, 2), activation_penalty=0.7, **dict.fromkeys(DROPOUTS, 0))
     inputs = model.inputs()
 
@@ -100,7 +89,8 @@ def test_activation_penalty_passes_finite_differences():
         outputs = model.network.features(model.ops, inputs["ids"], inputs["carry"], model.state.copy()).reshape(3, 2, 4)
         return model.losses(inputs).sum() + 0.7 * (2 * (outputs**2).sum() + (np.diff(outputs, axis=0) ** 2).sum()) / 4
 
-    assert_matches_finite_differences(model, inputs, objective)
+    model.losses(inputs)
+    finite_differences(model.parameters, objective)
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 4e-2)])

@@ -119,4 +119,21 @@ def training(as_json: bool, **options: Any) -> None:
     _wrote([options["output"]], as_json)
 
 
+@plot.command(short_help="Draw where a sequence-to-sequence model looks.")
+@click.argument("text")
+@model_option("seq2seq")
+@output_options("attention.png")
+@report_options
+def attention(as_json: bool, **options: Any) -> None:
+    """\b
+    Example: w2vrnn plot attention "27 September 1994"
+
+    Draw where in TEXT a sequence-to-sequence model looks as it translates.
+    """
+    from w2vrnn import plots
+
+    plots.plot_attention(**options)
+    _wrote([options["output"]], as_json)
+
+
 COMMANDS = [info, export, plot]

@@ -90,14 +90,15 @@ class Lines(progress.Task):
 
     def __init__(self, name: str, total: float | None, unit: str, done: float) -> None:
         super().__init__(name, total, unit, done)
-        self.began, self.done_before = time.monotonic(), done
-        self.due = self.began + FIRST_LINE_SECONDS
+        self.began = self.done_before = self.due = 0.0
 
     def advance(self, amount: float, **figures: float) -> None:
         from tqdm import tqdm
 
         super().advance(amount)
         now = time.monotonic()
+        if not self.due:  # the time before the first report may have gone to compiling
+            self.began, self.done_before, self.due = now, self.done, now + FIRST_LINE_SECONDS
         if now < self.due or self.done == self.done_before:
             return
         self.due = now + LINE_SECONDS

@@ -72,6 +72,8 @@ class ArrayOps:
 
     xp: Any = np
     updates_rows_lazily = True
+    step_multiple = 1
+    """Padding batches to a multiple of this many steps leaves few shapes to record."""
 
     def __init__(self, dtype: type = np.float64, frozen: bool = False) -> None:
         self.dtype, self.frozen = dtype, frozen
@@ -101,6 +103,18 @@ class ArrayOps:
             self._blocks[self._used] = self.zeros(size)
         self._used += 1
         return self._blocks[self._used - 1][:size].reshape(shape)
+
+    def cleared(self, *shape: int) -> Array:
+        """`empty`, filled with zeros."""
+        array = self.empty(*shape)
+        array.fill(0)
+        return array
+
+    def contiguous(self, array: Array) -> Array:
+        """A copy made by `empty`, which work put aside may use."""
+        copied = self.empty(*array.shape)
+        copied[...] = array
+        return copied
 
     @contextmanager
     def scratch(self) -> Iterator[None]:
@@ -169,6 +183,10 @@ class ArrayOps:
         """out = left @ right + add, where `add` is None, a row, or `out` itself. `left` may be transposed."""
         out[...] = left @ right if add is None else left @ right + add
         return out
+
+    def batched(self, left: Array, right: Array) -> Array:
+        """Many small products: (B, M, K) by (B, K, N)."""
+        return left @ right
 
     # Rows.
 

@@ -1,7 +1,6 @@
 """Opens word vectors, whichever tool wrote them."""
 
 import os
-from typing import Any
 
 import numpy as np
 
@@ -44,7 +43,4 @@ def load_vectors(path: FilePath) -> WordVectors:
             hashes = file.tensor("ngram_hashes", (None,), np.uint32)
             table = file.tensor("ngram_vectors", (len(hashes), vectors.shape[1]))
             subwords = Subwords(range(lengths[0], lengths[1] + 1), hashes, table)
-    details: dict[str, Any] = {
-        key: file.metadata[key] for key in ("settings", "training", "history") if key in file.metadata
-    }
-    return WordVectors(words, vectors, restore_tokenizer(file), subwords, details, extras)
+    return WordVectors(words, vectors, restore_tokenizer(file), subwords, file.details(), extras)

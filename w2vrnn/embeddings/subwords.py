@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,9 +12,14 @@ MOST_NGRAMS = 2_000_000
 SYLLABLES = re.compile("[가-힣]+")
 
 
-def ngram_hashes(words: Sequence[str], lengths: range) -> tuple[np.ndarray, np.ndarray]:
+def word_hashes(words: Sequence[str]) -> np.ndarray:
+    return np.array([zlib.crc32(word.encode(errors="replace")) for word in words], np.uint32)
+
+
+def ngram_hashes(words: Sequence[str], lengths: range, jamo: bool = True) -> tuple[np.ndarray, np.ndarray]:
     """For each n-gram of each `<word>`: the word's place in `words`, and the 32-bit FNV-1a hash of its code points."""
-    text = SYLLABLES.sub(lambda run: unicodedata.normalize("NFD", run[0]), "".join(f"<{word}>\n" for word in words))
+    text = "".join(f"<{word}>\n" for word in words)
+    text = SYLLABLES.sub(lambda run: unicodedata.normalize("NFD", run[0]), text) if jamo else text
     points = np.frombuffer(text.encode("utf-32-le", "replace"), "<u4")
     ends = points == ord("\n")
     owners = (ends.cumsum(dtype=np.int32) - ends).astype(np.int32)

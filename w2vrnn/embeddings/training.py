@@ -13,7 +13,7 @@ from w2vrnn.embeddings.settings import EmbeddingSettings
 from w2vrnn.embeddings.vectors import WordVectors
 from w2vrnn.embeddings.word2vec import Word2Vec
 from w2vrnn.errors import SettingsError
-from w2vrnn.settings import CheckpointSettings, RunSettings, fill, split_options
+from w2vrnn.settings import CheckpointSettings, RunSettings, fill, inherit, split_options
 from w2vrnn.storage import FilePath
 from w2vrnn.text import datasets, prepare
 from w2vrnn.text.corpus import Corpus
@@ -37,10 +37,8 @@ def _defaults(settings: EmbeddingSettings, corpus: Corpus) -> dict[str, Any]:
 
 def _inherit(settings: EmbeddingSettings, earlier: WordVectors) -> EmbeddingSettings:
     lengths = earlier.subwords and earlier.subwords.lengths
-    settings = fill(settings, {"dim": earlier.dim, "subwords": f"{lengths[0]}-{lengths[-1]}" if lengths else "none"})
-    if settings.dim != earlier.dim:
-        raise SettingsError(f"{settings.init_from} has {earlier.dim} dimensions. Leave out --dim, or make it agree.")
-    return settings
+    settings = fill(settings, {"subwords": f"{lengths[0]}-{lengths[-1]}" if lengths else "none"})
+    return inherit(settings, {"dim": earlier.dim}, str(settings.init_from))
 
 
 def _continue_from(earlier: WordVectors, trainer: Word2Vec) -> None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from w2vrnn.compute.formulas import random_bits
 from w2vrnn.lm.settings import Recipe
+from w2vrnn.nn.layers import dropout_seeds
 from w2vrnn.text.corpus import IdStore, slices
 from w2vrnn.text.vocabulary import EOS
 
@@ -57,7 +58,7 @@ class Batches:
         block = self.ids[places]
         ids, targets = block[:-1], block[1:]
         resets = (targets == EOS) & (rng.random(targets.shape) < (recipe.independent_lines or recipe.reset_chance))
-        seeds = rng.integers(2**32, size=72, dtype=np.uint32)  # two for each possible layer, and a few more
+        seeds = dropout_seeds(rng)
         inputs = {"ids": ids, "targets": targets, "carry": (~resets).astype(np.float32), "seeds": seeds}
         if recipe.word_dropout:
             kept = random_bits(ids.astype(np.uint32), seeds[-1]) >= recipe.word_dropout * 2**32

@@ -8,7 +8,7 @@ import numpy as np
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, rows
 from w2vrnn.lm.settings import Architecture, Recipe
 from w2vrnn.nn.cells import CELLS
-from w2vrnn.nn.layers import Dropout, Embedding, Projection, Stack, StackDropout
+from w2vrnn.nn.layers import Dropout, Embedding, Projection, Stack, StackDropout, open_forget_gates
 from w2vrnn.nn.losses import Softmax
 from w2vrnn.nn.parameters import Parameters
 
@@ -27,11 +27,8 @@ class Network:
 
     def initial_weights(self, rng: np.random.Generator, counts: np.ndarray) -> dict[str, np.ndarray]:
         """Random weights that already predict each word's frequency."""
-        weights = self.parameters.random(rng)
-        weights["output_bias"] = np.log((counts + 0.5) / (counts + 0.5).sum()).astype(np.float32)
-        for layer in self.stack.layers:
-            layer.open_forget_gate(weights)
-        return weights
+        weights = open_forget_gates(self.parameters.random(rng), self.stack)
+        return weights | {"output_bias": Softmax.frequency_bias(counts)}
 
     def features(self, ops: ArrayOps, ids: Array, carry: Array, state: Array) -> Array:
         """What the softmax sees after each of the (T, B) ids, as (T * B, D). Advances `state`."""

@@ -107,7 +107,7 @@ class NgramModel(LanguageModel):
             codec,
             Trie(words, probabilities, backoffs, children, starts),
             threads,
-            {"training": file.metadata.get("training")},
+            file.details(),
         )
 
     def save(self, path: FilePath, overwrite: bool = False) -> None:

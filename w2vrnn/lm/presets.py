@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from w2vrnn.lm.settings import Architecture, Recipe
-from w2vrnn.nn.settings import Descent
+from w2vrnn.nn.settings import RATE_FACTORS, Descent
 from w2vrnn.settings import fill
 
 REFERENCE_TOKENS = 930_000  # the presets are tuned on this much text: Penn Treebank, and Tiny Shakespeare
@@ -58,8 +58,6 @@ CHARACTERS: dict[str, dict[str, Any]] = {
     "large": {"epochs": 30, "layers": 2, "hidden": 768, "lr": 0.004, "dropout": 0.3, "weight_dropout": 0.3},
 }
 DROPOUTS = "dropout", "input_dropout", "layer_dropout", "weight_dropout", "word_dropout"
-# Each optimiser's rate beside Adam's.
-RATE_FACTORS = {"adam": 1, "rmsprop": 0.5, "sgd": 2000}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A recurrent language model in use: its file, its exact losses, and its next-token logits."""
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,19 +18,10 @@ KIND = "lm"
 TOKENS_PER_PASS, MOST_STREAMS, LINES_WINDOW = 1024, 32, 1 << 16
 
 
-def read_architecture(file: ModelFile) -> Architecture:
-    with file.reading():
-        values = {field.name: file.metadata["settings"][field.name] for field in dataclasses.fields(Architecture)}
-        if None in values.values():
-            raise file.damaged("its architecture is incomplete")
-        return Architecture(**values)
-
-
-def read_weights(file: ModelFile, network: Network) -> dict[str, np.ndarray]:
-    weights = {name: file.tensor(name, each.shape) for name, each in network.parameters.named.items()}
-    if not all(np.isfinite(array).all() for array in weights.values()):
-        raise file.damaged("its weights are not all finite")
-    return weights
+def read_weights(file: ModelFile, codec: Codec) -> dict[str, np.ndarray]:
+    """Copies, so that the file may be replaced."""
+    parameters = Network(file.settings(Architecture), len(codec.vocabulary)).parameters
+    return {name: array.copy() for name, array in parameters.read(file).items()}
 
 
 class RecurrentModel(LanguageModel):
@@ -45,11 +35,9 @@ class RecurrentModel(LanguageModel):
     @classmethod
     def restore(cls, file: ModelFile, ops: ArrayOps) -> "RecurrentModel":
         codec = Codec.restore(file)
-        network = Network(read_architecture(file), len(codec.vocabulary))
-        weights = read_weights(file, network)
-        network.parameters.allocate(ops, trainable=False)
-        network.parameters.assign(ops, weights)
-        return cls(codec, network, ops, {key: file.metadata.get(key) for key in ("settings", "training", "history")})
+        network = Network(file.settings(Architecture), len(codec.vocabulary))
+        network.parameters.load(ops, file)
+        return cls(codec, network, ops, file.details())
 
     def save(self, path: FilePath, overwrite: bool = False) -> None:
         metadata, tensors = self.codec.stored()

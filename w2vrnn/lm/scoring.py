@@ -17,15 +17,14 @@ from w2vrnn.lm.settings import Mixing, Rescoring
 from w2vrnn.settings import RunSettings, split_options
 from w2vrnn.storage import FilePath
 from w2vrnn.text import files, sources
-from w2vrnn.text.corpus import fixed_lookup, require_mostly_known
-from w2vrnn.text.numbering import LINE_END, UNSEEN, numbering
+from w2vrnn.text.numbering import LINE_END, UNSEEN
+from w2vrnn.text.sequences import LineEncoder
 from w2vrnn.text.settings import ReadSettings
 from w2vrnn.text.sources import Source
-from w2vrnn.text.vocabulary import EOS, EOS_WORD, UNK
+from w2vrnn.text.vocabulary import EOS_WORD
 
 UNKNOWN_WORD_LOG10 = -7
 """An unknown word gets this share of `<unk>`'s probability, as one of ten million words that the model lacks."""
-WORDS_TO_JUDGE = 1000  # a shorter text may be gibberish on purpose
 
 
 class LineScore(NamedTuple):
@@ -43,15 +42,11 @@ class LineScore(NamedTuple):
 
 
 def _scored(mixture: Mixture, batches: Iterable[list[str]], per_token: bool) -> Iterator[LineScore]:
-    codec, words, unknown = mixture.model.codec, 0, 0
-    number = numbering(codec.tokenizer, fixed_lookup(codec))
+    codec, encoder = mixture.model.codec, LineEncoder(mixture.model.codec)
     for lines in batches:
-        ids = np.concatenate([number(block) for block in sources.whole_words(["\n".join(lines) + "\n"])])
+        ids = encoder.raw(lines)
         unseen, starts = ids == UNSEEN, np.concatenate([[0], np.flatnonzero(ids == LINE_END) + 1])
-        if words < WORDS_TO_JUDGE:
-            words, unknown = words + len(ids) - len(lines), unknown + int(unseen.sum())
-            require_mostly_known(unknown * (words >= WORDS_TO_JUDGE), words)
-        losses = np.concatenate(list(mixture.losses(np.where(unseen, np.int32(UNK), np.maximum(ids, EOS)))))
+        losses = np.concatenate(list(mixture.losses(encoder.settled(ids))))
         log10s = losses.astype(np.float64) / -math.log(10) + unseen * UNKNOWN_WORD_LOG10
         columns = np.add.reduceat(log10s, starts[:-1]), np.diff(starts), np.add.reduceat(unseen, starts[:-1], dtype=int)
         details: Iterable[Any] = itertools.repeat(None)

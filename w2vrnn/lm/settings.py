@@ -3,17 +3,15 @@
 from dataclasses import dataclass
 
 from w2vrnn.errors import SettingsError
-from w2vrnn.nn.settings import PRESET, Search
+from w2vrnn.nn.settings import CELL_NAMES, MAX_LAYERS, MAX_WIDTH, PRESET, PRESETS, Search
 from w2vrnn.settings import Settings, setting
 
-MAX_WIDTH, MAX_LAYERS, MAX_ORDER = 16_384, 32, 64
+MAX_ORDER = 64
 
 
 @dataclass(frozen=True)
 class Architecture(Settings):
-    cell: str = setting(
-        None, "The recurrent cell.", choices=("lstm", "gru", "rnn", "peephole", "coupled"), shown="lstm"
-    )
+    cell: str = setting(None, "The recurrent cell.", choices=CELL_NAMES, shown="lstm")
     layers: int = setting(None, "Recurrent layers.", at_least=1, at_most=MAX_LAYERS, shown=PRESET)
     hidden: int = setting(None, "Units in each layer.", at_least=1, at_most=MAX_WIDTH, shown=PRESET)
     dim: int = setting(None, "Width of the embeddings.", at_least=1, at_most=MAX_WIDTH, shown=PRESET)
@@ -32,7 +30,7 @@ def _rate(help: str, shown: str = PRESET) -> float:
 
 @dataclass(frozen=True)
 class Recipe(Settings):
-    preset: str = setting("default", "How much to spend on quality.", choices=("fast", "default", "long", "large"))
+    preset: str = setting("default", "How much to spend on quality.", choices=PRESETS)
     bptt: int = setting(None, "Steps of truncated backpropagation.", at_least=1, at_most=100_000, shown=PRESET)
     batch_size: int = setting(None, "Streams of text in a batch.", at_least=1, at_most=100_000, shown=PRESET)
     dropout: float = _rate("Dropout on the last layer's output. If given, also the default of the next two.")

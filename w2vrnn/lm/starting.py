@@ -1,7 +1,5 @@
 """The weights that training starts from: random ones, word vectors, or an earlier model."""
 
-import dataclasses
-
 import numpy as np
 
 from w2vrnn import storage
@@ -12,8 +10,9 @@ from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.lm import recurrent
 from w2vrnn.lm.network import Network
 from w2vrnn.lm.presets import Plan
+from w2vrnn.lm.settings import Architecture
 from w2vrnn.progress import log
-from w2vrnn.settings import RunSettings, fill, flag
+from w2vrnn.settings import RunSettings, inherit
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.corpus import Corpus
 from w2vrnn.text.vocabulary import FIRST_WORD
@@ -33,19 +32,12 @@ class Start:
         if self.vectors and recipe.init_from:
             raise SettingsError("Give --embeddings FILE or --init-from, not both.")
         if self.vectors:
-            self._require({"dim": self.vectors.dim}, recipe.embeddings)
+            self.architecture = inherit(self.architecture, {"dim": self.vectors.dim}, recipe.embeddings)
         if recipe.init_from:
             file = storage.load(recipe.init_from, recurrent.KIND)
-            self._require(dataclasses.asdict(recurrent.read_architecture(file)), recipe.init_from)
+            self.architecture = inherit(self.architecture, vars(file.settings(Architecture)), recipe.init_from)
             self.codec = Codec.restore(file)
-            network = Network(self.architecture, len(self.codec.vocabulary))
-            self.weights = {name: array.copy() for name, array in recurrent.read_weights(file, network).items()}
-
-    def _require(self, values: dict[str, object], origin: str) -> None:
-        self.architecture = fill(self.architecture, values)
-        for name, value in values.items():
-            if getattr(self.architecture, name) != value:
-                raise SettingsError(f"{origin} has {name} {value}. Leave out {flag(name)}, or make it agree.")
+            self.weights = recurrent.read_weights(file, self.codec)
 
     def initial_weights(self, network: Network, corpus: Corpus, plan: Plan, run: RunSettings) -> dict[str, np.ndarray]:
         weights, vocabulary = (
@@ -62,7 +54,7 @@ class Start:
                 else:
                     weights[name] = old
         elif self.vectors:
-            self._copy_vectors(self.vectors, corpus, weights["embedding"])
+            copy_vectors(self.vectors, corpus.codec, corpus.counts, weights["embedding"])
         elif plan.recipe.embeddings == "auto" and len(corpus.ids) in WARM_START_TOKENS and len(vocabulary) > 3000:
             from w2vrnn.embeddings.word2vec import Word2Vec
 
@@ -74,22 +66,20 @@ class Start:
             weights["embedding"][FIRST_WORD:] = _standardised(trainer.word_vectors()[FIRST_WORD:])
         return weights
 
-    @staticmethod
-    def _copy_vectors(vectors: WordVectors, corpus: Corpus, table: np.ndarray) -> None:
-        words = corpus.codec.vocabulary.words
-        found = {
-            row: vector for row in range(FIRST_WORD, len(words)) if (vector := vectors.get(words[row])) is not None
-        }
-        coverage = corpus.counts[list(found)].sum() / corpus.counts[FIRST_WORD:].sum()
-        if not coverage >= 0.5:
-            raise W2vrnnError(
-                f"The vectors cover only {coverage:.0%} of the text. They may be of "
-                "another language or case, or of words "
-                f"where this model has the {corpus.codec.tokenizer.name} tokeniser. Set "
-                "--tokenizer, or --embeddings auto."
-            )
-        log.info("Starting from %s given vectors, which cover %.1f%% of the text.", f"{len(found):,}", 100 * coverage)
-        table[list(found)] = _standardised(np.array(list(found.values())))
+
+def copy_vectors(vectors: WordVectors, codec: Codec, counts: np.ndarray, table: np.ndarray) -> None:
+    words = codec.vocabulary.words
+    found = {row: vector for row in range(FIRST_WORD, len(words)) if (vector := vectors.get(words[row])) is not None}
+    coverage = counts[list(found)].sum() / counts[FIRST_WORD:].sum()
+    if not coverage >= 0.5:
+        raise W2vrnnError(
+            f"The vectors cover only {coverage:.0%} of the text. They may be of "
+            "another language or case, or of words "
+            f"where this model has the {codec.tokenizer.name} tokeniser. Set "
+            "--tokenizer, or leave out --embeddings."
+        )
+    log.info("Starting from %s given vectors, which cover %.1f%% of the text.", f"{len(found):,}", 100 * coverage)
+    table[list(found)] = _standardised(np.array(list(found.values())))
 
 
 def _standardised(vectors: np.ndarray) -> np.ndarray:

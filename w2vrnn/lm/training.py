@@ -164,12 +164,7 @@ def train_lm(
         *(f"{job.parameters.count:,}", trainer.total / job.steps_per_epoch, f"{job.steps_per_epoch:,}"),
     )
     identity = {"corpus": train.fingerprint(), "validation_tokens": len(held_out), "seed": run.seed} | plan.described()
-    if checkpoint := checkpoints.begin({k: v for k, v in identity.items() if k not in ("time_limit", "epoch_samples")}):
-        trainer.restore(checkpoint)
-        del checkpoint  # Windows cannot replace a file that is mapped
-    else:
-        job.parameters.assign(job.ops, start.initial_weights(job.network, train, plan, run))
-    record = trainer.run()
+    record = trainer.fit(identity, lambda: start.initial_weights(job.network, train, plan, run))
 
     speed, best = record.tokens / record.seconds, math.exp(record.best["valid_loss"])
     training = {"tokens": len(train.ids), "seed": run.seed, "valid_perplexity": best, "tokens_per_second": speed}

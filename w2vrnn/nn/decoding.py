@@ -31,6 +31,8 @@ class Rules:
     stops: bool
     """Whether that token ends the text."""
     banned: Sequence[int]
+    per_token: bool = False
+    """Whether a beam's results are ranked by their mean log probability, which does not favour short ones."""
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -123,4 +125,5 @@ def beam_search(
         backwards.append(ids[rows])
         rows = parents[rows]
     texts = np.array(backwards[::-1], np.int32).reshape(len(steps), len(scores)).T.tolist()
-    return [[token for token in text if not (rules.stops and token == rules.end)] for text in texts]
+    texts = [[token for token in text if not (rules.stops and token == rules.end)] for text in texts]
+    return [texts[n] for n in np.argsort(-scores / [len(text) * rules.per_token + 1 for text in texts], kind="stable")]

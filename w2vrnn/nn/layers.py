@@ -16,6 +16,11 @@ from w2vrnn.nn.parameters import Parameters
 Backward = Callable[[Array], Array]
 
 
+def dropout_seeds(rng: np.random.Generator) -> np.ndarray:
+    """Enough for the deepest model's masks."""
+    return rng.integers(2**32, size=128, dtype=np.uint32)
+
+
 class Dropout:
     """Draws a step's masks, one for each of `seeds`. With no seeds, as in evaluation, nothing is dropped.
 
@@ -82,11 +87,6 @@ class Recurrent:
         self.bias = parameters.declare(f"{name}.bias", gates)
         self.own = parameters.declare(f"{name}.own", len(cell.own), width)
 
-    def open_forget_gate(self, weights: dict[str, np.ndarray]) -> None:
-        """A forget bias of 1 lets gradients through from the start (Jozefowicz et al., 2015)."""
-        for gate, bias in zip(self.cell.gates, parts(weights[self.bias.name], len(self.cell.gates))):
-            bias[:] = gate == "forget"
-
 
 class _Pass:
     """One layer's trip over one (T, B, D) sequence, forwards and then back, a span of steps at a time."""
@@ -130,8 +130,9 @@ class _Pass:
         self.packed = ops.pack(self.layer.input.value.T), ops.pack(self.recurrent.T)
         run.d_outputs, run.d_own = d_outputs, ops.empty(steps, batch, len(run.own) * width)
         run.d_recurrent = run.inputs if run.cell.sums_inputs else ops.empty(*run.inputs.shape)
-        run.d_state = ops.empty(len(run.states), batch, width)
-        run.d_state.fill(0)  # the truncation: nothing flows back from the next batch
+        run.d_state = ops.cleared(
+            len(run.states), batch, width
+        )  # the truncation: nothing flows back from the next batch
         self.d_x = ops.empty(*self.x.shape)
         return self.d_x
 
@@ -180,11 +181,11 @@ class Stack:
         self.layers = [Recurrent(parameters, f"{name}.{n}", cell, width if n else inputs, width) for n in range(depth)]
 
     def zero_state(self, ops: ArrayOps, batch: int) -> Array:
-        return ops.zeros(len(self.layers), len(self.cell.state), batch, self.width)
+        return ops.cleared(len(self.layers), len(self.cell.state), batch, self.width)
 
     def __call__(
         self, ops: ArrayOps, x: Array, state: Array, carry: Array, dropout: Dropout, rates: StackDropout
-    ) -> tuple[Array, Backward]:
+    ) -> tuple[Array, Callable[..., Array]]:
         """(T, B, D) to (T, B, H). `state` is advanced in place; it is cleared after steps where `carry` (T, B) is 0."""
         passes: list[_Pass] = []
         for layer, start in zip(self.layers, state):
@@ -196,11 +197,22 @@ class Stack:
         for each, end in zip(passes, state):
             ops.copy(end, each.run.states[:, -1])
 
-        def backward(gradient: Array) -> Array:
+        def backward(gradient: Array, d_start: Array = None) -> Array:
+            """`d_start`, if given, receives the gradient of the state that the stack started from."""
             for each in reversed(passes):
                 gradient = each.turn_back(gradient)
             stages = [stage for each in reversed(passes) for stage in (each.recur_back, each.project_back)]
             ops.pipeline(stages, len(x), backwards=True)
+            for each, target in zip(passes, () if d_start is None else d_start):
+                target[...] = each.run.d_state
             return gradient
 
         return x, backward
+
+
+def open_forget_gates(weights: dict[str, np.ndarray], *stacks: Stack) -> dict[str, np.ndarray]:
+    """A forget bias of 1 lets gradients through from the start (Jozefowicz et al., 2015)."""
+    for layer in (layer for stack in stacks for layer in stack.layers):
+        for gate, bias in zip(layer.cell.gates, parts(weights[layer.bias.name], len(layer.cell.gates))):
+            bias[:] = gate == "forget"
+    return weights

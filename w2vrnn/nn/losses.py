@@ -12,6 +12,10 @@ class Softmax:
     def __init__(self, weights: Parameter, bias: Parameter) -> None:
         self.weights, self.bias = weights, bias
 
+    @staticmethod
+    def frequency_bias(counts: np.ndarray) -> np.ndarray:
+        return np.log((counts + 0.5) / (counts + 0.5).sum()).astype(np.float32)
+
     def logits(self, ops: ArrayOps, features: Array) -> Array:
         out = ops.empty(len(features), len(self.bias.value))
         return ops.matmul(features, ops.pack(self.weights.value.T), out, self.bias.value)
@@ -25,22 +29,25 @@ class Softmax:
         own, _ = self._target_logits(ops, features, targets)
         return ops.log_partition(features, self.weights.value, self.bias.value, targets, own) - own
 
-    def backpropagate(self, ops: ArrayOps, features: Array, targets: Array, noise: Inputs) -> tuple[Array, Array]:
-        """The losses, and their sum's gradient by the features. `noise` may hold the arrays of `Noise.draw`."""
+    def backpropagate(self, ops: ArrayOps, features: Array, targets: Array, extras: Inputs) -> tuple[Array, Array]:
+        """The losses, and their sum's gradient by the features.
+
+        `extras` may hold the arrays of `Noise.draw`, and `padding`, which is 1 for rows that count for nothing.
+        """
         weights, bias, d_features = self.weights, self.bias, ops.empty(*features.shape)
         own, vectors = self._target_logits(ops, features, targets)
-        if "noise" in noise:
-            rivals = ops.gather(weights.value, noise["noise"])
-            offsets = ops.gather(bias.value, noise["noise"]) + noise["noise_log_weights"]
-            d_rivals, d_offsets = ops.empty(*rivals.shape), ops.empty(len(rivals))
-            d_rivals.fill(0)
-            d_offsets.fill(0)
+        if "padding" in extras:  # a target that is certain has neither loss nor gradient
+            own += extras["padding"] * 1e4
+        if "noise" in extras:
+            rivals = ops.gather(weights.value, extras["noise"])
+            offsets = ops.gather(bias.value, extras["noise"]) + extras["noise_log_weights"]
+            d_rivals, d_offsets = ops.cleared(*rivals.shape), ops.cleared(len(rivals))
             totals = ops.log_partition(
-                features, rivals, offsets, noise["noise_hits"], own, (d_features, d_rivals, d_offsets)
+                features, rivals, offsets, extras["noise_hits"], own, (d_features, d_rivals, d_offsets)
             )
             with ops.aside():
-                ops.scatter_add(weights.gradient, noise["noise"], d_rivals)
-                ops.scatter_add(bias.gradient, noise["noise"], d_offsets)
+                ops.scatter_add(weights.gradient, extras["noise"], d_rivals)
+                ops.scatter_add(bias.gradient, extras["noise"], d_offsets)
         else:
             gradients = d_features, weights.gradient, bias.gradient
             totals = ops.log_partition(features, weights.value, bias.value, targets, own, gradients)

@@ -9,6 +9,7 @@ import numpy as np
 
 from w2vrnn.compute.arrays import Array, ArrayOps
 from w2vrnn.compute.memory import round_up
+from w2vrnn.storage import ModelFile
 
 ALIGNMENT = 64
 
@@ -91,6 +92,18 @@ class Parameters:
     def assign(self, ops: ArrayOps, weights: Mapping[str, np.ndarray]) -> None:
         for name, parameter in self.named.items():
             ops.assign(parameter.value, weights[name])
+
+    def read(self, file: ModelFile) -> dict[str, np.ndarray]:
+        weights = {name: file.tensor(name, parameter.shape) for name, parameter in self.named.items()}
+        if not all(np.isfinite(array).all() for array in weights.values()):
+            raise file.damaged("its weights are not all finite")
+        return weights
+
+    def load(self, ops: ArrayOps, file: ModelFile) -> None:
+        """Checks the file before allocating anything by its settings."""
+        weights = self.read(file)
+        self.allocate(ops, trainable=False)
+        self.assign(ops, weights)
 
     def on_host(self, ops: ArrayOps) -> dict[str, np.ndarray]:
         return {name: ops.to_host(parameter.value) for name, parameter in self.named.items()}

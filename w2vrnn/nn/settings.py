@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from w2vrnn.settings import Settings, seconds, setting
 
 PRESET = "by preset"
+PRESETS, CELL_NAMES = ("fast", "default", "long", "large"), ("lstm", "gru", "rnn", "peephole", "coupled")
+MAX_WIDTH, MAX_LAYERS = 16_384, 32
+RATE_FACTORS = {"adam": 1, "rmsprop": 0.5, "sgd": 2000}  # each optimiser's usual rate beside Adam's
 
 
 @dataclass(frozen=True)
@@ -44,3 +47,19 @@ class Search(Settings):
     beam: int | None = setting(
         None, "Search for the likeliest text with this many candidates, instead of drawing.", at_least=1, at_most=1000
     )
+
+
+@dataclass(frozen=True)
+class Encoding(Settings):
+    """Of models that read separate examples with a recurrent encoder."""
+
+    preset: str = setting("default", "How much to spend on quality.", choices=PRESETS)
+    cell: str = setting(None, "The recurrent cell.", choices=CELL_NAMES, shown="lstm")
+    layers: int = setting(None, "Recurrent layers.", at_least=1, at_most=MAX_LAYERS, shown="1")
+    hidden: int = setting(None, "Units in each layer and direction.", at_least=1, at_most=MAX_WIDTH, shown=PRESET)
+    dim: int = setting(None, "Width of the embeddings.", at_least=1, at_most=MAX_WIDTH, shown=PRESET)
+    two_way: bool = setting(True, "Read the input in both directions.", flags="--two-way/--one-way")
+    dropout: float = setting(
+        None, "Dropout on embeddings, between layers and on the output.", at_least=0, below=1, shown=PRESET
+    )
+    batch_size: int = setting(None, "Examples in a batch.", at_least=1, at_most=100_000, shown=PRESET)

@@ -4,9 +4,12 @@ import dataclasses
 import math
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from w2vrnn import progress
 from w2vrnn.checkpoints import Checkpoints
@@ -18,6 +21,7 @@ from w2vrnn.nn.settings import Descent
 from w2vrnn.settings import seconds
 from w2vrnn.storage import ModelFile
 
+MAY_CHANGE = "time_limit", "epoch_samples"  # between a run and its resumption
 WARM_UP_STEPS = 100
 STEPS_BETWEEN_VALIDATIONS = 10_000  # at most; there is also one after each epoch
 STEPS_BETWEEN_READINGS = 8  # reading the loss makes the host wait for a GPU
@@ -38,6 +42,8 @@ class Job(ABC):
     parameters: Parameters
     steps_per_epoch: int
     tokens_per_step: int
+    unit = "tokens"
+    """What a batch's `tokens` count."""
     hopeless_loss: float
     """A mean loss that only a diverging run reaches."""
     closing_steps: float = 0
@@ -108,13 +114,23 @@ class Trainer:
         self.update(batch.inputs | self.optimizer.prepare(rate, batch.tokens, batch.words))
         record.step, record.tokens = record.step + 1, record.tokens + batch.tokens
 
-    def run(self) -> Record:
+    def fit(self, identity: Mapping[str, Any], initial_weights: Callable[[], Mapping[str, np.ndarray]]) -> Record:
+        """Resumes the run that `identity` describes or starts it, and trains to the end."""
+        if checkpoint := self.checkpoints.begin({k: v for k, v in identity.items() if k not in MAY_CHANGE}):
+            self._restore(checkpoint)
+            del checkpoint  # Windows cannot replace a file that is mapped
+        else:
+            self.job.parameters.assign(self.job.ops, initial_weights())
+        with threadpool_limits(1):  # NumPy's small products, as in attention, must not fight our threads
+            return self._run()
+
+    def _run(self) -> Record:
         """Trains, and leaves the best validated weights in the model."""
         job, record = self.job, self.record
         planned, clock = self.total * job.tokens_per_step, _Clock(self)
         with (
             progress.deferred_stop() as stop,
-            progress.task("Training", planned, "tokens", record.tokens) as task,
+            progress.task("Training", planned, job.unit, record.tokens) as task,
             np.errstate(all="ignore"),
         ):
             done, seen = clock.done(), (0.0, record.validated_tokens)
@@ -173,7 +189,7 @@ class Trainer:
         self._checked(0 if np.isfinite(tensors["weights"]).all() else math.nan)
         return tensors | {"best": self.best}
 
-    def restore(self, checkpoint: ModelFile) -> None:
+    def _restore(self, checkpoint: ModelFile) -> None:
         for name, array in self._state().items():
             self.job.ops.assign(array, checkpoint.tensor(name, array.shape, array.dtype.type))
         with checkpoint.reading():

@@ -16,7 +16,7 @@ import platformdirs
 from w2vrnn import progress, storage
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.progress import log
-from w2vrnn.text import tales
+from w2vrnn.text import tales, tasks
 from w2vrnn.text.settings import ReadSettings, TextSettings
 from w2vrnn.text.sources import Source
 
@@ -46,6 +46,9 @@ class Dataset:
     valid_tail: float = 0
     """The share at the end of the training text that is customarily held out."""
     grammar: str | None = None
+    task: str | None = None
+    labels: str | None = None
+    """Where its labels are, if it has any: in a "column", or "first" on each line."""
 
     @property
     def folder(self) -> Path:
@@ -96,12 +99,14 @@ def find(name: str) -> Dataset:
 def download_dataset(name: str) -> dict[str, Path]:
     """Fetches every file of a catalogue entry, and returns their paths by role."""
     dataset = find(name)
-    if dataset.grammar:
-        paths = {role: dataset.folder / f"{role}.txt" for role in tales.SPLITS}
+    if dataset.grammar or dataset.task:
+        paths = {role: dataset.folder / f"{role}.{'txt' if dataset.grammar else 'tsv'}" for role in tales.SPLITS}
         for role, path in paths.items():
             if not path.exists():
+                pairs = [("source", "target"), *tasks.split(dataset.task, role)] if dataset.task else []
+                lines = tales.split(dataset.grammar, role) if dataset.grammar else map("\t".join, pairs)
                 with storage.replacing(path) as draft:
-                    draft.write_text("\n".join([*tales.split(dataset.grammar, role), ""]), "utf-8", newline="\n")
+                    draft.write_text("\n".join([*lines, ""]), "utf-8", newline="\n")
         return paths
     return {role: dataset.fetch(role) for role in dataset.files}
 
@@ -173,13 +178,19 @@ def resolve(corpus: Source | None, settings: TextSettings) -> Splits:
         return Splits(corpus, settings)
     if not settings.dataset:
         log.info("No corpus was given, so this uses the bundled synthetic tales.")
-    dataset, defaults = find(settings.dataset or BUNDLED), TextSettings()
+    dataset = find(settings.dataset or BUNDLED)
     if (train := split(dataset, "train")) is None:
         raise SettingsError(f"The data set {dataset.name} is not a corpus to train on: it is {dataset.about}.")
+    return Splits(train, with_settings(dataset, settings), dataset)
+
+
+def with_settings(dataset: Dataset, settings: TextSettings) -> TextSettings:
+    """The data set's customary settings, where the user gave none."""
+    defaults = TextSettings()
     own = {
         name: value for name, value in dataset.settings.items() if getattr(settings, name) == getattr(defaults, name)
     }
-    return Splits(train, dataclasses.replace(settings, **own), dataset)
+    return dataclasses.replace(settings, **own)
 
 
 def test_split(name: str, settings: ReadSettings) -> tuple[Source, ReadSettings]:

@@ -32,16 +32,22 @@ def items(source: Source) -> Iterator[Item]:
 def read(source: Source, settings: ReadSettings) -> Iterator[str]:
     """Blocks of text, with LF after every line."""
     for kind, group in itertools.groupby(items(source), type):
-        if not issubclass(kind, os.PathLike):
-            yield from _gathered(_joined(group if issubclass(kind, str) else map(_spaced, group)))
-            continue
-        paths = [Path(item) for item in group]  # type: ignore[arg-type]
-        for path in paths:
-            if path != STDIN and not path.exists():
-                raise W2vrnnError(f"There is no file or folder {path}.")
-        for path in paths:
-            for file in files.text_files(path, settings.encoding) if path.is_dir() else [path]:
-                yield from _read_file("-" if file == STDIN else file, settings)
+        if issubclass(kind, os.PathLike):
+            yield from _read_paths(group, settings)
+        elif issubclass(kind, str):
+            yield from _gathered(_joined(group))
+        else:
+            yield from _gathered(_joined(map(_spaced, group)))
+
+
+def _read_paths(given: Iterable[Any], settings: ReadSettings) -> Iterator[str]:
+    paths = [Path(item) for item in given]
+    for path in paths:
+        if path != STDIN and not path.exists():
+            raise W2vrnnError(f"There is no file or folder {path}.")
+    for path in paths:
+        for file in files.text_files(path, settings.encoding) if path.is_dir() else [path]:
+            yield from _read_file("-" if file == STDIN else file, settings)
 
 
 def _spaced(item: Any) -> str:

@@ -25,7 +25,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return line.split("\t") if delimiter == "\t" else next(csv.reader([line], delimiter=delimiter), [])
 
 
-def _key(name: str) -> str:
+def column_key(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().strip('"').casefold()
 
 
@@ -105,10 +105,10 @@ def _layout(head: Sequence[str], wanted: Sequence[str], name: str) -> tuple[int,
     width = _usual_width(filled, delimiter)[0]
     headers = []
     for (number, line), each in itertools.product(enumerate(head), DELIMITERS):
-        keys = [_key(cell) for cell in _cells(line, each)]
-        if all(_key(column) in keys for column in wanted):
+        keys = [column_key(cell) for cell in _cells(line, each)]
+        if all(column_key(column) in keys for column in wanted):
             headers.append(
-                (number + 1, each if len(keys) > 1 else ",", len(keys), [keys.index(_key(c)) for c in wanted])
+                (number + 1, each if len(keys) > 1 else ",", len(keys), [keys.index(column_key(c)) for c in wanted])
             )
     if all(column.isdecimal() and 1 <= int(column) <= width for column in wanted):
         return 0, delimiter, width, [int(column) - 1 for column in wanted]
@@ -158,13 +158,13 @@ def _tab_rows(lines: Iterator[str], width: int) -> Iterator[tuple[int, list[str]
 
 
 def _json_columns(lines: Iterable[str], wanted: Sequence[str], name: str) -> Iterator[list[str]]:
-    keys = [_key(column) for column in wanted]
+    keys = [column_key(column) for column in wanted]
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         if (record := _json_object(line)) is None:
             raise W2vrnnError(f"{name}, line {number}: this is not a JSON object. JSON Lines has one on each line.")
-        values = {_key(key): value for key, value in record.items()}
+        values = {column_key(key): value for key, value in record.items()}
         if not values.keys() >= set(keys):
             raise W2vrnnError(f"{name}, line {number}: no {' or '.join(wanted)}. Its keys are: {', '.join(record)}.")
         if any(isinstance(values[key], list | dict) for key in keys):

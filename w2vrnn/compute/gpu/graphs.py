@@ -12,7 +12,7 @@ from w2vrnn.compute.gpu import blas
 from w2vrnn.compute.memory import round_up
 
 LANES = 5  # streams for the stages of a pipeline
-MOST_RECORDINGS = 16
+MOST_RECORDINGS = 48
 
 
 @cache

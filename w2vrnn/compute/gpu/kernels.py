@@ -171,6 +171,16 @@ def scatter_add(table: Array, ids: Array, values: Array, width: int) -> None:
 
 
 @rawkernel
+def batched(left: Array, right: Array, out: Array) -> None:
+    at, rows, columns = np.int64(jit.grid(1)), np.int64(out.shape[1]), np.int64(out.shape[2])
+    if at < out.size:
+        item, row, column, total = at // (rows * columns), at // columns % rows, at % columns, 0.0
+        for k in range(np.int64(left.shape[2])):
+            total += left[item, row, k] * right[item, k, column]
+        out[item, row, column] = total
+
+
+@rawkernel
 def add_squares(total: Array, values: Array) -> None:
     partial = np.float32(0)
     for at in range(np.int64(jit.grid(1)), np.int64(values.size), np.int64(jit.gridsize(1))):

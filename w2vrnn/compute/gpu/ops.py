@@ -35,6 +35,7 @@ def _indices(count: int) -> Array:
 class GpuOps(ArrayOps):
     xp = cupy
     updates_rows_lazily = False  # a pass over a whole table takes microseconds
+    step_multiple = 8
 
     def __init__(self, narrow: bool, frozen: bool = False) -> None:
         super().__init__(np.float32, frozen)
@@ -149,6 +150,11 @@ class GpuOps(ArrayOps):
         self._product(self._operand(left), right, out, add is out)
         if add is not None and add is not out:
             out += add
+        return out
+
+    def batched(self, left: Array, right: Array) -> Array:
+        out = self.empty(len(left), left.shape[1], right.shape[2])
+        kernels.batched[_blocks(out.size), THREADS](left, right, out)
         return out
 
     def gather(self, table: Array, ids: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Classifiers of text, and models of numeric sequences."""

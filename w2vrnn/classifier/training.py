@@ -1,0 +1,195 @@
+"""Training a text classifier."""
+
+import dataclasses
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from w2vrnn import storage
+from w2vrnn.checkpoints import Checkpoints
+from w2vrnn.classifier import examples
+from w2vrnn.classifier.model import BagReader, Classifier, Report, TokenReader, build_network
+from w2vrnn.classifier.settings import ClassifierSettings
+from w2vrnn.compute.backends import backend
+from w2vrnn.embeddings.loading import load_vectors
+from w2vrnn.errors import SettingsError, W2vrnnError
+from w2vrnn.lm import recurrent, starting
+from w2vrnn.lm.settings import Architecture
+from w2vrnn.nn.examples import ExampleJob, complete, hold_out
+from w2vrnn.nn.settings import Descent
+from w2vrnn.nn.training import Trainer
+from w2vrnn.progress import log
+from w2vrnn.settings import CheckpointSettings, RunSettings, inherit, split_options
+from w2vrnn.storage import FilePath
+from w2vrnn.text import datasets, labelled, prepare, sequences
+from w2vrnn.text.codec import Codec
+from w2vrnn.text.labelled import Pairs
+from w2vrnn.text.settings import TextSettings
+from w2vrnn.text.tokenizers import Tokenizer, WordTokenizer
+
+MOST_LABELS = 10_000
+PURPOSE = dataclasses.replace(prepare.LANGUAGE_MODEL, min_counts=(1, 2, 2), folds_case=True)
+
+
+def _defaults(settings: ClassifierSettings, count: int, classes: int) -> dict[str, Any]:
+    if settings.arch == "bow":
+        bow = {"dim": min(max(classes, 4), 64), "hidden": 1, "dropout": 0.3, "lr": 0.01, "weight_decay": 0.0}
+        return bow | {"batch_size": min(max(count // 300, 16), 512), "epochs": 2 if count > 50_000 else 3}
+    small = count < 50_000
+    rnn = {
+        "dim": 64,
+        "hidden": 96,
+        "dropout": 0.4 if small else 0.1,
+        "lr": 0.003 if small else 0.006,
+        "weight_decay": 0.05,
+    }
+    return rnn | {"batch_size": 32 if small else 64, "epochs": 4 if small else 3}
+
+
+class _Start:
+    """The word vectors or language model that the settings name."""
+
+    def __init__(self, settings: ClassifierSettings) -> None:
+        if (settings.embeddings and settings.init_from) or (
+            settings.arch == "bow" and (settings.embeddings or settings.init_from)
+        ):
+            raise SettingsError("Give at most one of --embeddings and --init-from, and only with --arch rnn.")
+        self.settings, self.vectors = settings, load_vectors(settings.embeddings) if settings.embeddings else None
+        self.base: prepare.Base | None = None
+        self.weights: dict[str, np.ndarray] = {}
+        if self.vectors:
+            self.settings = inherit(settings, {"dim": self.vectors.dim}, str(settings.embeddings))
+            self.base = self.vectors.tokenizer if self.vectors.details else None, self.vectors.words[:50_000]
+        if settings.init_from:
+            file = storage.load(settings.init_from, recurrent.KIND)
+            architecture, codec = file.settings(Architecture), Codec.restore(file)
+            self.settings = inherit(
+                settings,
+                {name: value for name, value in vars(architecture).items() if name != "tie"},
+                settings.init_from,
+            )
+            self.base, self.weights = (codec.tokenizer, codec.vocabulary.words), recurrent.read_weights(file, codec)
+
+    def apply(self, weights: dict[str, np.ndarray], codec: Codec) -> None:
+        if self.vectors:
+            starting.copy_vectors(self.vectors, codec, codec.vocabulary.counts, weights["embedding"])
+        elif self.base:
+            weights["embedding"][[codec.vocabulary.index[word] for word in self.base[1]]] = self.weights["embedding"]
+            weights |= {name: array for name, array in self.weights.items() if name.startswith("layers.")}
+
+
+def _read(
+    data: Pairs | None, valid: Pairs | None, test: Pairs | None, text: TextSettings, column: str | None
+) -> tuple[list[list[tuple[str, str]]], TextSettings]:
+    """The training, validation and test examples, of which the last two may be empty."""
+    given, label_first = [data, valid, test], False
+    if (data is None) == (text.dataset is None):
+        raise SettingsError("Give labelled examples or --dataset (nsmc or sst2), but not both.")
+    if text.dataset:
+        dataset = datasets.find(text.dataset)
+        if not dataset.labels:
+            raise SettingsError(f"The data set {dataset.name} has no labels. Take nsmc or sst2.")
+        text, label_first = datasets.with_settings(dataset, text), dataset.labels == "first"
+        roles = ("labelled_" * label_first + role for role in ("train", "valid", "test"))
+        given = [
+            dataset.fetch(role) if each is None and role in dataset.files else each for each, role in zip(given, roles)
+        ]
+    return [[] if each is None else labelled.read_labelled(each, text, column, label_first) for each in given], text
+
+
+def _labels(pairs: Sequence[tuple[str, str]]) -> list[str]:
+    labels = sorted({label for _, label in pairs})
+    if not 2 <= len(labels) <= MOST_LABELS or (len(labels) > 20 and len(labels) > len(pairs) / 2):
+        raise W2vrnnError(
+            f"The {len(pairs):,} examples have {len(labels):,} different labels, such as {labels[0][:30]!r}. A classifier takes "
+            f"2 to {MOST_LABELS:,}, each with several examples. Check --label-column."
+        )
+    if len({label.casefold() for label in labels}) < len(labels):
+        log.warning("Some labels differ only in case, and are taken as different: %s", ", ".join(labels[:10]))
+    return labels
+
+
+@dataclass(frozen=True)
+class TrainedClassifier:
+    model: Classifier
+    valid: Report
+    test: Report | None
+    seconds: float
+
+
+def train_classifier(
+    data: Pairs | None = None,
+    output: FilePath | None = None,
+    *,
+    valid: Pairs | None = None,
+    test: Pairs | None = None,
+    overwrite: bool = False,
+    **options: Any,
+) -> TrainedClassifier:
+    """Trains on a file or on (text, label) pairs, and saves to `output` if that is given.
+
+    Options: `ClassifierSettings`, `Descent`, `TextSettings`, `CheckpointSettings` and `RunSettings`.
+    """
+    began = time.monotonic()
+    settings, descent, text, saving, run = split_options(
+        options, ClassifierSettings, Descent, TextSettings, CheckpointSettings, RunSettings
+    )
+    checkpoints, start, ops = Checkpoints(output, saving), _Start(settings), backend(run, frozen=True)
+    (train, held_out, tested), text = _read(data, valid, test, text, settings.label_column)
+    labels = _labels(train)
+    if not held_out:
+        train, held_out = ([train[row] for row in rows] for rows in hold_out(len(train), run.seed))
+    log.info("%s examples of %d labels.", f"{len(train):,}", len(labels))
+    index, texts = {label: n for n, label in enumerate(labels)}, [each for each, _ in train]
+    known = [pair for pair in held_out if pair[1] in index]
+    if not known:
+        raise W2vrnnError(f"No validation example has one of the training labels, such as {labels[0]!r}.")
+    targets, valid_targets = (np.array([index[label] for _, label in pairs], np.int32) for pairs in (train, known))
+
+    reader: TokenReader | BagReader
+    if settings.arch == "bow":
+        if text.tokenizer not in ("auto", "word", "space") or text.vocab or text.max_vocab:
+            raise SettingsError(
+                "--arch bow hashes words and characters: it takes only the word and space tokenisers, and no vocabulary."
+            )
+        tokenizer = (Tokenizer if text.tokenizer == "space" else WordTokenizer)(text.lowercase is not False)
+        bags = examples.hashed_bags(texts, tokenizer)
+        reader = BagReader(tokenizer, examples.frequent_buckets(bags, text.min_count or 1 + (len(train) > 1000)))
+        data_set: examples.Sequences = examples.Bags(examples.known_features(bags, reader.rows), targets)
+        del bags
+    else:
+        reader = TokenReader(sequences.learn_vocabulary(texts, text, PURPOSE, start.base).codec)
+        data_set = reader(texts, targets)
+
+    settings, descent = complete(start.settings, descent, _defaults(settings, len(train), len(labels)), len(train))
+    network = build_network(settings, reader.size, len(labels))
+    job = ExampleJob(
+        network,
+        data_set,
+        reader([each for each, _ in known], valid_targets),
+        settings.batch_size,
+        descent.precision,
+        run,
+    )
+    job.closing_steps += (len(held_out) + len(tested)) / settings.batch_size / 2
+
+    def initial_weights() -> dict[str, np.ndarray]:
+        weights = network.initial_weights(np.random.default_rng(run.seed))
+        if isinstance(reader, TokenReader):
+            start.apply(weights, reader.codec)
+        return weights
+
+    described = vars(settings) | vars(descent)
+    identity = {"examples": sequences.fingerprint(train + known), "features": reader.size, "seed": run.seed} | described
+    record = Trainer(job, descent, checkpoints, began).fit(identity, initial_weights)
+    details = {"settings": described, "training": {"examples": len(train), "seed": run.seed}, "history": record.history}
+    model = Classifier(labels, reader, network, ops, details)
+    if output:
+        model.save(output, overwrite)
+        checkpoints.remove()
+    return TrainedClassifier(
+        model, model.evaluate(held_out), model.evaluate(tested) if tested else None, time.monotonic() - began
+    )

@@ -1,0 +1,110 @@
+"""Commands on sequence-to-sequence models."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from w2vrnn.cli.options import (
+    default_model,
+    model_option,
+    output_options,
+    report_options,
+    settings_options,
+    text_argument,
+)
+from w2vrnn.cli.output import print_json
+from w2vrnn.nn.settings import Descent
+from w2vrnn.seq2seq.settings import PairSettings, Seq2seqSettings
+from w2vrnn.settings import CheckpointSettings, RunSettings
+from w2vrnn.text.settings import ReadSettings, TextSettings
+
+if TYPE_CHECKING:
+    from w2vrnn.seq2seq.model import Agreement
+
+
+def _one_or_two(context: click.Context, parameter: click.Parameter, names: tuple[str, ...]) -> Any:
+    if len(names) > 2:
+        raise click.BadParameter("give one table, or a source and a target file")
+    return names if len(names) == 2 else names[0] if names else None
+
+
+def _described(agreement: "Agreement") -> str:
+    return f"exact match {agreement.exact_match:.2%}" + (
+        "" if agreement.bleu is None else f", BLEU {agreement.bleu:.1f}"
+    )
+
+
+@click.command("train-seq2seq")
+@click.argument("data", nargs=-1, callback=_one_or_two, metavar="[SOURCE [TARGET]]")
+@output_options(default_model("seq2seq"))
+@click.option(
+    "--valid",
+    multiple=True,
+    callback=_one_or_two,
+    metavar="FILE",
+    help="Validation examples; give it twice for two files.",
+)
+@click.option(
+    "--test", multiple=True, callback=_one_or_two, metavar="FILE", help="Examples to translate at the end; likewise."
+)
+@settings_options(
+    Seq2seqSettings,
+    PairSettings,
+    Descent,
+    CheckpointSettings,
+    TextSettings,
+    RunSettings,
+    without=["unit", "keep_blank_lines", "text_column", "vocab"],
+)
+@report_options
+def train_seq2seq(as_json: bool, **options: Any) -> None:
+    """\b
+    Example: w2vrnn train-seq2seq train.de train.en
+
+    Train a sequence-to-sequence model. Give two files that match line by line, or one table. With neither, it learns
+    the bundled task of rewriting dates.
+    """
+    from w2vrnn.seq2seq import training
+
+    result = training.train_seq2seq(**options)
+    if as_json:
+        figures = {"valid_perplexity": result.valid_perplexity, **(vars(result.test) if result.test else {})}
+        print_json(figures | {"seconds": result.seconds, "output": options["output"]})
+        return
+    click.echo(
+        f"Validation perplexity {result.valid_perplexity:.3f}"
+        + (f"; test {_described(result.test)}" if result.test else "")
+    )
+    click.echo(f"Wrote {options['output']} after {result.seconds:.1f} s")
+
+
+@click.command()
+@text_argument(required=True)
+@model_option("seq2seq")
+@click.option("--beam", type=int, default=1, show_default=True, help="Candidates to search with; 1 is greedy.")
+@click.option(
+    "--reference", metavar="FILE", help="Right answers: print the exact match and BLEU instead of the translations."
+)
+@settings_options(ReadSettings, RunSettings, without=["seed"])
+@report_options
+def translate(reference: str | None, as_json: bool, **options: Any) -> None:
+    """\b
+    Example: w2vrnn translate test.de --beam 5
+
+    Translate each line with a sequence-to-sequence model.
+    """
+    from w2vrnn.seq2seq import model
+    from w2vrnn.text import labelled
+
+    if reference is None:
+        for line in model.translate(**options):
+            print_json({"text": line}) if as_json else click.echo(line)
+        return
+    reading = ReadSettings(options["encoding"], options.pop("text_column"))
+    pairs = labelled.read_parallel(iter(labelled.read_lines(options.pop("text"), reading)), reference, reading.encoding)
+    translations = list(model.translate(text=(text for text, _ in pairs), **options))
+    agreement = model.compare_translations(translations, [answer for _, answer in pairs])
+    print_json(vars(agreement)) if as_json else click.echo(_described(agreement).replace("exact", "Exact"))
+
+
+COMMANDS = [train_seq2seq, translate]

@@ -1,0 +1,195 @@
+"""A trained sequence-to-sequence model: its file, its translations, and how good they are."""
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from w2vrnn import progress, storage
+from w2vrnn.compute.arrays import Array, ArrayOps
+from w2vrnn.compute.backends import backend
+from w2vrnn.errors import W2vrnnError, import_extra
+from w2vrnn.nn import decoding
+from w2vrnn.nn.encoder import layout
+from w2vrnn.nn.examples import by_length, padded
+from w2vrnn.nn.layers import Dropout
+from w2vrnn.nn.settings import Search
+from w2vrnn.seq2seq.network import Memory, Network
+from w2vrnn.seq2seq.settings import Seq2seqSettings
+from w2vrnn.settings import RunSettings, split_options
+from w2vrnn.storage import FilePath, ModelFile
+from w2vrnn.text import files, sources
+from w2vrnn.text.codec import Codec
+from w2vrnn.text.sequences import LineEncoder
+from w2vrnn.text.settings import ReadSettings
+from w2vrnn.text.sources import Source
+from w2vrnn.text.vocabulary import EOS, EOS_WORD, UNK
+
+KIND = "seq2seq"
+MOST_TOKENS = 500
+BATCH_SIZE = 128
+
+
+def source_inputs(items: Sequence[np.ndarray], reverse: bool, multiple: int = 1) -> dict[str, np.ndarray]:
+    ids, lengths = padded([np.roll(item[::-1], -1) for item in items] if reverse else items, multiple)
+    return {"source": ids, **layout(lengths, len(ids))}
+
+
+def require_short(items: Sequence[np.ndarray], side: str) -> None:
+    for number, item in enumerate(items, 1):
+        if len(item) > MOST_TOKENS:
+            raise W2vrnnError(
+                f"A {side} has {len(item):,} tokens (number {number:,} of those read), and the limit is {MOST_TOKENS}. Split it into sentences."
+            )
+
+
+@dataclass(eq=False)
+class Seq2seq(decoding.Stepper):
+    """`stretch` is the most target tokens that training saw for each source token, which bounds a translation."""
+
+    source: Codec
+    target: Codec
+    network: Network
+    ops: ArrayOps
+    stretch: float
+    details: dict[str, Any]
+
+    @cached_property
+    def _encode(self) -> LineEncoder:
+        return LineEncoder(self.source)
+
+    def _start(self, items: Sequence[np.ndarray]) -> tuple[Array, Memory]:
+        inputs = {
+            name: self.ops.xp.asarray(array)
+            for name, array in source_inputs(items, self.network.settings.reverse).items()
+        }
+        with self.ops.scratch():
+            memory, state, _ = self.network.encode(self.ops, inputs, Dropout(self.ops))
+            return state.copy(), Memory(*(array.copy() for array in memory))
+
+    def advance(self, state: tuple[Array, Memory], ids: np.ndarray) -> np.ndarray:
+        ops = self.ops
+        with ops.scratch():
+            features, _, _ = self.network.decode(ops, ops.xp.asarray(ids), *state, Dropout(ops))
+            return ops.to_host(self.network.softmax.logits(ops, features[-ids.shape[1] :]))
+
+    def select(self, state: tuple[Array, Memory], rows: np.ndarray) -> tuple[Array, Memory]:
+        (cells, memory), chosen = state, self.ops.xp.asarray(rows)
+        return cells.take(chosen, 2), Memory(
+            memory.outputs.take(chosen, 1), memory.summary[chosen], memory.mask.take(chosen, 1)
+        )
+
+    def search(self, items: Sequence[np.ndarray], beam: int) -> list[list[int]]:
+        """Target ids for each array of source ids."""
+        state, search = self._start(items), Search(temperature=0, beam=beam)
+        logits = self.advance(state, np.full((1, len(items)), EOS, np.int32))
+        limits = [min(int(self.stretch * len(item)) + 5, MOST_TOKENS) for item in items]
+        if beam == 1:
+            steps = decoding.sample(
+                self, state, logits, search, decoding.Rules(max(limits), EOS, True, [UNK]), np.random.default_rng(0)
+            )
+            texts = np.array(list(steps), int).reshape(-1, len(items)).T.tolist()
+            return [[token for token in text[:limit] if token >= 0] for text, limit in zip(texts, limits)]
+        return [
+            decoding.beam_search(
+                self,
+                self.select(state, np.array([n])),
+                logits[n : n + 1],
+                search,
+                decoding.Rules(limit, EOS, True, [UNK], True),
+                beam,
+            )[0]
+            for n, limit in enumerate(limits)
+        ]
+
+    def translate(self, texts: Sequence[str], beam: int = 1) -> list[str]:
+        """An empty text gives an empty one."""
+        items, words = self._encode(texts), self.target.vocabulary.words
+        require_short(items, "source")
+        results = [""] * len(items)
+        with threadpool_limits(1), progress.task("Translating", len(items), "lines") as task:
+            for rows in by_length(np.array(list(map(len, items))), BATCH_SIZE) if items else ():
+                for row, ids in zip(rows, self.search([items[row] for row in rows], beam)):
+                    results[row] = (
+                        "".join(self.target.tokenizer.pieces(words[n] for n in ids)) if len(items[row]) > 1 else ""
+                    )
+                task.advance(len(rows))
+        return results
+
+    def attention(self, text: str) -> tuple[list[str], list[str], np.ndarray]:
+        """The source's tokens, those of its greedy translation, and the (target, source) weights between them."""
+        if not self.network.attention:
+            raise W2vrnnError("This model was trained with --attention none.")
+        items, ops = self._encode([text]), self.ops
+        require_short(items, "source")
+        ids = [EOS, *self.search(items, 1)[0]]
+        weights = ops.to_host(
+            self.network.decode(ops, ops.xp.asarray(ids, np.int32)[:, None], *self._start(items), Dropout(ops))[1][0]
+        )
+        weights = np.roll(weights[:, ::-1], -1, axis=1) if self.network.settings.reverse else weights
+        return (
+            [self.source.vocabulary.words[n] for n in items[0]],
+            [*(self.target.vocabulary.words[n] for n in ids[1:]), EOS_WORD],
+            weights,
+        )
+
+    def save(self, path: FilePath, overwrite: bool = False) -> None:
+        (metadata, tensors), (source, source_tensors) = self.target.stored(), self.source.stored()
+        tensors |= {
+            f"source.{name}": array for name, array in source_tensors.items()
+        } | self.network.parameters.on_host(self.ops)
+        storage.save(
+            path, KIND, metadata | {"source": source, "stretch": self.stretch} | self.details, tensors, overwrite
+        )
+
+
+def load_seq2seq(path: FilePath, **options: Any) -> Seq2seq:
+    """Options: `threads` and `device`."""
+    ops, file = backend(*split_options(options, RunSettings), frozen=True), storage.load(path, KIND)
+    with file.reading():
+        tensors = {
+            name.removeprefix("source."): array for name, array in file.tensors.items() if name.startswith("source.")
+        }
+        source, target = (
+            Codec.restore(ModelFile(file.path, KIND, file.metadata["source"], tensors)),
+            Codec.restore(file),
+        )
+        stretch = float(file.metadata["stretch"])
+    network = Network(file.settings(Seq2seqSettings), len(source.vocabulary), len(target.vocabulary))
+    network.parameters.load(ops, file)
+    return Seq2seq(source, target, network, ops, stretch, file.details())
+
+
+def translate(model: Seq2seq | FilePath, text: Source, *, beam: int = 1, **options: Any) -> Iterator[str]:
+    """A translation of each line, in order. Options: `ReadSettings` and `RunSettings`."""
+    reading, run, _ = split_options(options | {"beam": beam}, ReadSettings, RunSettings, Search)
+    opened = model if isinstance(model, Seq2seq) else load_seq2seq(model, **vars(run))
+    return (line for lines in files.line_batches(sources.read(text, reading)) for line in opened.translate(lines, beam))
+
+
+@dataclass(frozen=True)
+class Agreement:
+    exact_match: float
+    bleu: float | None
+    """sacreBLEU's, with its default tokeniser; None if that extra is not installed."""
+
+
+def compare_translations(translations: Sequence[str], references: Sequence[str]) -> Agreement:
+    """White space at a line's ends, runs of it, and the Unicode form do not matter."""
+    if len(translations) != len(references) or not references:
+        raise W2vrnnError(
+            f"There are {len(translations):,} lines and {len(references):,} references. They must match line by line."
+        )
+    found, wanted = (
+        [" ".join(unicodedata.normalize("NFC", line).split()) for line in side] for side in (translations, references)
+    )
+    try:
+        bleu = float(import_extra("sacrebleu", "BLEU").corpus_bleu(found, [wanted], force=True).score)
+    except W2vrnnError as error:
+        progress.log.warning("%s", error)
+        bleu = None
+    return Agreement(sum(a == b for a, b in zip(found, wanted)) / len(wanted), bleu)

@@ -1,0 +1,106 @@
+"""An encoder and a decoder. Shapes: S source steps, T target steps, B sequences, H the decoder's units."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, rows
+from w2vrnn.nn.cells import CELLS
+from w2vrnn.nn.encoder import Attention, Encoder, joined
+from w2vrnn.nn.layers import Dropout, Embedding, Projection, Stack, StackDropout, open_forget_gates
+from w2vrnn.nn.losses import Softmax
+from w2vrnn.nn.parameters import Parameters
+from w2vrnn.seq2seq.settings import Seq2seqSettings
+
+
+class Memory(NamedTuple):
+    """What the decoder knows of the source."""
+
+    outputs: Array
+    """(S, B, H)"""
+    summary: Array
+    """(B, H): the encoder's last output, which the decoder starts from."""
+    mask: Array
+
+
+class Network:
+    """The decoder is as wide as the encoder's directions together."""
+
+    def __init__(self, settings: Seq2seqSettings, source_words: int, target_words: int) -> None:
+        self.settings, self.parameters = settings, Parameters()
+        cell, dim, parameters = CELLS[settings.cell], settings.dim, self.parameters
+        self.source_embedding = Embedding(parameters, "source_embedding", source_words, dim)
+        self.encoder = Encoder(parameters, cell, dim, settings.hidden, settings.layers, settings.two_way)
+        width, self.rates = self.encoder.width, StackDropout(settings.dropout, settings.dropout)
+        self.embedding = Embedding(parameters, "embedding", target_words, dim)
+        self.decoder = Stack(parameters, "decoder", cell, dim + width * settings.peeky, width, settings.layers)
+        self.attention = (
+            None if settings.attention == "none" else Attention(parameters, width, settings.attention == "additive")
+        )
+        seen = width * (1 + bool(self.attention) + settings.peeky)
+        self.projection = Projection(parameters, "projection", seen, dim) if settings.tie else None
+        output = (
+            self.embedding.table
+            if settings.tie
+            else parameters.declare("output", target_words, seen, spread=seen**-0.5)
+        )
+        self.softmax = Softmax(output, parameters.declare("output_bias", target_words))
+
+    def initial_weights(self, rng: np.random.Generator, counts: np.ndarray) -> dict[str, np.ndarray]:
+        weights = open_forget_gates(self.parameters.random(rng), self.decoder, *self.encoder.stacks)
+        return weights | {"output_bias": Softmax.frequency_bias(counts)}
+
+    def encode(
+        self, ops: ArrayOps, inputs: Inputs, dropout: Dropout
+    ) -> tuple[Memory, Array, Callable[[Array, Array], None]]:
+        """Also returns the decoder's first state."""
+        vectors, embedding_back = self.source_embedding(ops, inputs["source"])
+        outputs, summary, encoder_back = self.encoder(ops, vectors, inputs, dropout, self.rates)
+        state = self.decoder.zero_state(ops, len(summary))
+        state[:, 0] = summary
+        return (
+            Memory(outputs, summary, inputs["mask"]),
+            state,
+            lambda *gradients: embedding_back(encoder_back(*gradients)),
+        )
+
+    def decode(
+        self, ops: ArrayOps, ids: Array, state: Array, memory: Memory, dropout: Dropout
+    ) -> tuple[Array, Array, Callable[[Array], tuple[Array, Array]]]:
+        """From (T, B) ids: the softmax's features, and the attention's weights (B, T, S) if any. Advances `state`."""
+        peek, carry = [memory.summary] * self.settings.peeky, ops.cleared(*ids.shape)
+        carry += 1
+        vectors, embedding_back = self.embedding(ops, ids)
+        x, x_back = joined(ops, [vectors, *peek])
+        outputs, decoder_back = self.decoder(ops, x, state, carry, dropout, self.rates)
+        contexts, weights, attention_back = (
+            self.attention(ops, outputs, memory.outputs, memory.mask) if self.attention else (None, None, None)
+        )
+        seen, seen_back = joined(ops, [outputs, *[contexts] * bool(attention_back), *peek])
+        dropped, dropout_back = dropout(seen, self.settings.dropout)
+        features, projection_back = self.projection(ops, dropped) if self.projection else (dropped, lambda d: d)
+
+        def backward(d_features: Array) -> tuple[Array, Array]:
+            """Returns the gradients of the memory's outputs and summary."""
+            d_outputs, *d_others = seen_back(dropout_back(projection_back(d_features.reshape(features.shape))))
+            d_memory, d_start = None, ops.empty(*state.shape)
+            if attention_back:
+                d_queries, d_memory = attention_back(d_others.pop(0))
+                d_outputs += d_queries
+            d_vectors, *d_peeks = x_back(decoder_back(d_outputs, d_start))
+            embedding_back(d_vectors)
+            return d_memory, sum(d_others + d_peeks, d_start[:, 0].sum(axis=0))
+
+        return rows(features), weights, backward
+
+    def losses(self, ops: ArrayOps, inputs: Inputs, learning: bool) -> Array:
+        """Teacher forcing: the decoder is given the right previous token at every step."""
+        dropout, targets = Dropout(ops, inputs.get("seeds")), inputs["targets"].ravel()
+        memory, state, encode_back = self.encode(ops, inputs, dropout)
+        features, _, decode_back = self.decode(ops, inputs["previous"], state, memory, dropout)
+        if not learning:
+            return self.softmax.losses(ops, features, targets) * (1 - inputs["padding"])
+        losses, d_features = self.softmax.backpropagate(ops, features, targets, inputs)
+        encode_back(*decode_back(d_features))
+        return losses
