@@ -36,7 +36,13 @@ PURPOSE = dataclasses.replace(prepare.LANGUAGE_MODEL, min_counts=(1, 2, 2), fold
 
 def _defaults(settings: ClassifierSettings, count: int, classes: int) -> dict[str, Any]:
     if settings.arch == "bow":
-        bow = {"dim": min(max(classes, 4), 64), "hidden": 1, "dropout": 0.3, "lr": 0.01, "weight_decay": 0.0}
+        bow = {
+            "dim": min(max(classes, 4), 64),
+            "hidden": 1,
+            "dropout": 0.3,
+            "lr": 0.004 if count > 50_000 else 0.01,
+            "weight_decay": 0.0,
+        }
         return bow | {"batch_size": min(max(count // 300, 16), 512), "epochs": 2 if count > 50_000 else 3}
     small = count < 50_000
     rnn = {

@@ -23,7 +23,7 @@ CHUNKS_PER_LAUNCH = 24  # for each warp
 TEXT_SHARE = 0.25  # of the free memory
 WARPS_PER_MULTIPROCESSOR = 24
 TOKENS_PER_WARP, WORDS_PER_WARP = 4000, 16  # with more warps at once, a small model's rows are too often stale
-CROWD = 32  # the changes to one row that may be in flight at full weight; with more, their sum overshoots
+CROWD = 16  # the changes to one row that may be in flight at full weight; with more, their sum overshoots
 
 _random_bits = device_rawkernel(formulas.random_bits)
 

@@ -35,13 +35,13 @@ Data = Pairs | tuple[FilePath, FilePath]
 PURPOSE = dataclasses.replace(prepare.LANGUAGE_MODEL, min_counts=(1, 2, 2), max_vocab=30_000)
 WORDS = {
     "dim": 256,
-    "hidden": 192,
+    "hidden": 128,
     "tie": True,
-    "dropout": 0.25,
-    "lr": 0.004,
+    "dropout": 0.2,
+    "lr": 0.006,
     "weight_decay": 0.1,
     "batch_size": 64,
-    "epochs": 8,
+    "epochs": 6,
 }
 SYMBOLS = {"dim": 32, "hidden": 64, "tie": False, "dropout": 0.0, "lr": 0.01, "weight_decay": 0.05, "batch_size": 64}
 SYMBOLS_TO_READ = 4_000_000  # over all epochs
