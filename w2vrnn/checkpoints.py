@@ -22,7 +22,7 @@ class Checkpoints:
     def __init__(self, output: FilePath | None, settings: CheckpointSettings) -> None:
         self.path = Path(f"{os.fspath(output)}.checkpoint") if output else None
         self.interval, self.resume = seconds(settings.checkpoint_every), settings.resume
-        self.ours = settings.resume  # another run's checkpoint is never replaced without a backup, or removed
+        self.ours = False  # another run's checkpoint is never replaced without a backup, or removed
         self.identity: dict[str, Any] = {}
         self.written = time.monotonic()
         if output:
@@ -45,6 +45,7 @@ class Checkpoints:
             ]
         if changes:
             raise SettingsError(f"Cannot resume: {'; '.join(changes)}. Repeat the first command, with --resume added.")
+        self.ours = True
         return file
 
     @property

@@ -15,6 +15,7 @@ from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.settings import RunSettings
 from w2vrnn.storage import FilePath
 from w2vrnn.text import files
+from w2vrnn.text.vocabulary import escaped
 
 if TYPE_CHECKING:
     from w2vrnn.lm.model import LanguageModel
@@ -33,13 +34,15 @@ def export(
     if not isinstance(model, WordVectors | str | os.PathLike):
         raise SettingsError("To export a language model's word vectors, give the path of its file.")
     vectors = model if isinstance(model, WordVectors) else load_vectors(model)
-    return formats.write(vectors.words, vectors.vectors, output, format, overwrite)
+    words = list(map(escaped, vectors.words)) if vectors.tokenizer.name == "char" else vectors.words
+    return formats.write(words, vectors.vectors, output, format, overwrite)
 
 
 def _export_lm(model: Any, output: FilePath, format: str, overwrite: bool) -> list[Path]:
     from w2vrnn.lm import arpa, loading, ngram, recurrent, torch_export
 
-    model = model if isinstance(model, WordVectors) else loading.as_model(model, RunSettings())
+    if isinstance(model, str | os.PathLike):
+        model = loading.as_model(model, RunSettings()) if info(model)["kind"] in ("lm", "ngram", "ARPA") else None
     if format == "arpa" and isinstance(model, ngram.NgramModel):
         arpa.write(model.codec, model.trie, output, overwrite)
     elif format == "torch" and isinstance(model, recurrent.RecurrentModel):

@@ -18,7 +18,7 @@ TINY = {"hidden": 16, "dim": 16}
 def test_it_learns_and_a_line_does_not_depend_on_its_batch(device, options):
     result = w2vrnn.train_classifier(PAIRS[:700], "model", test=PAIRS[700:], device=device, **options)
     assert result.test.accuracy > 0.97
-    texts = [*LINES[700:720], "", "a <eos> b"]
+    texts = [*LINES[700:720], "", "a <eos> b", "two\nlines"]
     together = list(w2vrnn.classify("model", texts))
     assert [answer.probability for answer in together] == pytest.approx(
         result.model.probabilities(texts).max(axis=1), abs=1e-4

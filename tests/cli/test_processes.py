@@ -63,6 +63,7 @@ def test_pipes_are_utf8_in_an_ascii_locale():
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": "ascii"}
     finish(start("train-embeddings", "-", **locale), "a é😀\n" * 50)
     assert finish(start("similar", "a", **locale))[0].startswith("é😀")
+    assert finish(start("similar", "é😀", **locale))[0].startswith("a")
 
 
 @pytest.mark.parametrize(

@@ -91,3 +91,13 @@ def test_a_key_that_would_not_read_back_is_refused(key, format):
 def test_the_projector_gets_vectors_and_labels():
     paths = w2vrnn.export(w2vrnn.WordVectors(["a b", "한"], np.eye(2, dtype="f")), "out.tsv", "projector")
     assert [path.read_text("utf-8") for path in paths] == ["1\t0\n0\t1\n", "a b\n한\n"]
+
+
+def test_queries_fold_case_for_an_uncased_file_only():
+    assert load("the 1 0\nparis 0 1\n").embed("The Paris").tolist() == [0.5, 0.5]
+    assert load("the 1 0\nParis 0 1\n").embed("The Paris").tolist() == [0, 1]
+
+
+def test_decimal_commas_are_not_taken_for_binary():
+    with pytest.raises(W2vrnnError, match=r"line 2: expected 3 numbers, but found b'0,1'"):
+        load("2 3\nthe 0,1 0,2 0,3\ncat 0,4 0,5 0,6\n")

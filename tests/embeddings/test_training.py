@@ -145,3 +145,20 @@ def test_phrases_are_joined():
     assert [word for word in vectors.words if "_" in word or word == "york"] == ["new_york"]
     assert vectors.extras["counts"][vectors.row("new")] == 34
     assert np.dot(vectors.embed("New York"), vectors["new_york"]) == pytest.approx(np.linalg.norm(vectors["new_york"]))
+
+
+def test_continuing_inherits_phrases_and_keeps_rare_words_for_subwords():
+    w2vrnn.train_embeddings(FEW, "old", dim=8, epochs=1, phrases=True, subwords="3-4")
+    later = w2vrnn.train_embeddings([f"new{n} word{n} king" for n in range(900)], init_from="old", epochs=1)
+    assert later.details["settings"]["phrases"]
+    assert "new7" in later.words
+    with pytest.raises(SettingsError, match="has --tokenizer word --lowercase"):
+        w2vrnn.train_embeddings(FEW, init_from="old", lowercase=False)
+
+
+def test_svd_leaves_another_runs_checkpoint_alone():
+    Path("out.checkpoint").write_text("earlier")
+    with pytest.raises(SettingsError, match="--resume"):
+        w2vrnn.train_embeddings(FEW, "out", arch="svd", resume=True)
+    w2vrnn.train_embeddings(FEW, "out", arch="svd")
+    assert Path("out.checkpoint").read_text() == "earlier"

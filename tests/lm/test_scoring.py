@@ -100,7 +100,7 @@ def test_adaptation_helps_on_repeated_text_and_changes_no_model(tales_lm, device
     assert w2vrnn.perplexity(model, text, valid=["A kite met the duck."] * 60, **{option: True}).perplexity < plain / 2
     assert w2vrnn.perplexity(model, text).perplexity == pytest.approx(plain)
     with pytest.raises(SettingsError, match="the text being scored"):
-        w2vrnn.perplexity(model, text, valid=text, **{option: True})
+        w2vrnn.perplexity(model, text, valid=["The end.", *text], **{option: True})
 
 
 def test_a_mixture_never_looks_ahead_and_sums_to_at_most_one(tales_lm, held_out):

@@ -70,3 +70,8 @@ def test_generated_tasks_are_right_and_their_splits_disjoint():
     assert all(
         target[:4] in source and str(int(target[-2:])) in source for source, target in tasks.split("dates", "valid")
     )
+
+
+@pytest.mark.parametrize("target", ["bird , small .", "print(a.b, x[0]) # c", "A bird, small."])
+def test_targets_come_back_spaced_as_they_were(target):
+    assert w2vrnn.train_seq2seq([("x y", target)] * 4, hidden=8, max_steps=60).model.translate(["x y"]) == [target]

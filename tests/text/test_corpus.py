@@ -88,3 +88,11 @@ def test_auto_leaves_whole_words_only_where_they_fail():
     assert choice(spaced, prepare.LANGUAGE_MODEL) == ("char", False, False)
     assert choice(spaced, prepare.EMBEDDINGS) == ("word", True, True)
     assert choice(unspaced, prepare.EMBEDDINGS) == ("char", False, False)
+
+
+def test_auto_keeps_words_for_short_latin_text_and_for_given_vectors():
+    lines = [f"the cat sat w{n}" for n in range(900)]  # a quarter of the words are unknown
+    assert prepare.prepare(lines, TextSettings(), prepare.LANGUAGE_MODEL).codec.tokenizer.name == "word"
+    korean = [f"나는 그리고 너는 단어{n}" for n in range(900)]
+    assert prepare.prepare(korean, TextSettings(), prepare.LANGUAGE_MODEL).codec.tokenizer.name == "char"
+    assert prepare.prepare(korean, TextSettings(), prepare.LANGUAGE_MODEL, (None, [])).codec.tokenizer.name == "word"

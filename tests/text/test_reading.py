@@ -86,6 +86,8 @@ def test_a_folder_gives_its_text_files_in_order_and_reports_the_rest(caplog):
         Path("folder", name).write_bytes(data)
     w2vrnn.build_vocab(["x"], "folder/models/vocab.txt")
     w2vrnn.train_embeddings(["x y"], "folder/e.safetensors")
+    w2vrnn.export("folder/e.safetensors", "folder/vectors.txt", "glove")
+    w2vrnn.export(w2vrnn.train_ngram(["x y"]), "folder/x.arpa", "arpa")
     assert "".join(sources.read("folder", ReadSettings())) == "a\nb\n"
     assert ".DS_Store, .git, c.png, e.safetensors, models" in caplog.text
 
@@ -117,6 +119,19 @@ def test_stray_quotes_in_tsv_swallow_no_rows():
 def test_an_ambiguous_csv_row_is_refused_with_its_line(text, line):
     with pytest.raises(W2vrnnError, match=f"line {line}"):
         read(text, "t.csv", text_column="text")
+
+
+@pytest.mark.parametrize(
+    "text", ["1,good film,1\n2,bad,0\n3,so so,1\n", 'id,text (raw)\n1,"a\nb\nc"\n2,"d\ne\nf"\n3,g\n']
+)
+def test_a_table_is_recognised_whatever_its_name(text):
+    with pytest.raises(W2vrnnError, match="is a table"):
+        read(text)
+
+
+def test_a_quoted_empty_text_is_a_row_and_a_repeated_header_is_not():
+    assert read('text\na\n""\n\nb\n', "t.csv", text_column="text") == "a\n\nb\n"
+    assert read("id,text\n1,a\nid,text\n2,b\n", "t.csv", text_column="text") == "a\nb\n"
 
 
 def test_a_table_without_a_header_takes_a_number_and_prose_is_no_table():

@@ -13,14 +13,15 @@ from w2vrnn.classifier.network import BagNetwork, Network, RecurrentNetwork
 from w2vrnn.classifier.settings import ClassifierSettings
 from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.compute.backends import backend
+from w2vrnn.errors import SettingsError
 from w2vrnn.nn.decoding import log_softmax
 from w2vrnn.nn.examples import by_length
 from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings, split_options
 from w2vrnn.storage import FilePath
-from w2vrnn.text import files, labelled, sources
+from w2vrnn.text import labelled, sources
 from w2vrnn.text.codec import Codec, Stored, restore_tokenizer, store_tokenizer
-from w2vrnn.text.sequences import LineEncoder
+from w2vrnn.text.sequences import LineEncoder, known_batches
 from w2vrnn.text.settings import ReadSettings
 from w2vrnn.text.sources import Source
 from w2vrnn.text.tokenizers import Tokenizer
@@ -110,6 +111,8 @@ class Classifier:
 
     def probabilities(self, texts: Sequence[str]) -> np.ndarray:
         """(texts, labels)"""
+        if isinstance(texts, str):
+            raise SettingsError("Give a list of texts, not one string.")
         data = self.reader(texts, np.zeros(len(texts), np.int32))
         return np.exp(log_softmax(outputs(self.network, self.ops, data).astype(np.float64)))
 
@@ -164,12 +167,11 @@ class Answer(NamedTuple):
 
 
 def classify(model: Classifier | FilePath, text: Source, **options: Any) -> Iterator[Answer]:
-    """The likeliest label of each line, in order. `__label__` tokens are ignored. Options: `ReadSettings`, `RunSettings`."""
+    """Each line's likeliest label, in order; `__label__` tokens are ignored. Options: `ReadSettings`, `RunSettings`."""
     reading, run = split_options(options, ReadSettings, RunSettings)
     opened = model if isinstance(model, Classifier) else load_classifier(model, **vars(run))
-    batches = (list(map(labelled.without_labels, lines)) for lines in files.line_batches(sources.read(text, reading)))
+    batches = (list(map(labelled.without_labels, lines)) for lines in sources.line_batches(text, reading))
+    known = known_batches(opened.reader.codec, batches) if isinstance(opened.reader, TokenReader) else batches
     return (
-        Answer(opened.labels[row.argmax()], float(row.max()))
-        for lines in batches
-        for row in opened.probabilities(lines)
+        Answer(opened.labels[row.argmax()], float(row.max())) for lines in known for row in opened.probabilities(lines)
     )

@@ -31,6 +31,7 @@ from w2vrnn.text.settings import TextSettings
 from w2vrnn.text.tokenizers import Tokenizer, WordTokenizer
 
 MOST_LABELS = 10_000
+VECTOR_DEVIATION = 0.3  # large beside the learning rate, so that few examples change the vectors little
 PURPOSE = dataclasses.replace(prepare.LANGUAGE_MODEL, min_counts=(1, 2, 2), folds_case=True)
 
 
@@ -44,15 +45,11 @@ def _defaults(settings: ClassifierSettings, count: int, classes: int) -> dict[st
             "weight_decay": 0.0,
         }
         return bow | {"batch_size": min(max(count // 300, 16), 512), "epochs": 2 if count > 50_000 else 3}
-    small = count < 50_000
-    rnn = {
-        "dim": 64,
-        "hidden": 96,
-        "dropout": 0.4 if small else 0.1,
-        "lr": 0.003 if small else 0.006,
-        "weight_decay": 0.05,
-    }
-    return rnn | {"batch_size": 32 if small else 64, "epochs": 4 if small else 3}
+    rnn = {"dim": 64, "weight_decay": 0.05}
+    if count >= 50_000:
+        return rnn | {"hidden": 96, "dropout": 0.15, "lr": 0.006, "batch_size": 64, "epochs": 5}
+    epochs = 2 if settings.embeddings or settings.init_from else 4
+    return rnn | {"hidden": 64, "dropout": 0.5, "lr": 0.005, "batch_size": 32, "epochs": epochs}
 
 
 class _Start:
@@ -81,7 +78,7 @@ class _Start:
 
     def apply(self, weights: dict[str, np.ndarray], codec: Codec) -> None:
         if self.vectors:
-            starting.copy_vectors(self.vectors, codec, codec.vocabulary.counts, weights["embedding"])
+            starting.copy_vectors(self.vectors, codec, codec.vocabulary.counts, weights["embedding"], VECTOR_DEVIATION)
         elif self.base:
             weights["embedding"][[codec.vocabulary.index[word] for word in self.base[1]]] = self.weights["embedding"]
             weights |= {name: array for name, array in self.weights.items() if name.startswith("layers.")}
@@ -169,6 +166,8 @@ def train_classifier(
     else:
         reader = TokenReader(sequences.learn_vocabulary(texts, text, PURPOSE, start.base).codec)
         data_set = reader(texts, targets)
+        for role, pairs in ("validation", held_out if valid else []), ("test", tested):
+            sequences.require_known(reader.codec, [each for each, _ in pairs], f"The {role} text")
 
     settings, descent = complete(start.settings, descent, _defaults(settings, len(train), len(labels)), len(train))
     network = build_network(settings, reader.size, len(labels))

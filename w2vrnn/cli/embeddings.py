@@ -15,6 +15,7 @@ from w2vrnn.cli.options import (
     stacked,
     text_argument,
     top_option,
+    typed_text,
 )
 from w2vrnn.cli.output import padded, print_json, print_ranking
 from w2vrnn.embeddings.settings import ANALOGY_METHODS, TOP_WORDS, EmbeddingSettings
@@ -75,9 +76,9 @@ def train_embeddings(as_json: bool, **options: Any) -> None:
 
 
 @click.command()
-@click.argument("a")
-@click.argument("b")
-@click.argument("c")
+@click.argument("a", type=typed_text)
+@click.argument("b", type=typed_text)
+@click.argument("c", type=typed_text)
 @top_option
 @method_option
 @query_options
@@ -91,8 +92,10 @@ def analogy(model: str, as_json: bool, **query: Any) -> None:
 
 
 @click.command()
-@click.argument("words", nargs=-1, required=True)
-@click.option("-n", "--negative", multiple=True, metavar="WORD", help="A word to subtract; may be repeated.")
+@click.argument("words", type=typed_text, nargs=-1, required=True)
+@click.option(
+    "-n", "--negative", multiple=True, type=typed_text, metavar="WORD", help="A word to subtract; may be repeated."
+)
 @top_option
 @method_option
 @query_options
@@ -123,8 +126,8 @@ def similar(words: tuple[str, ...], negative: tuple[str, ...], model: str, as_js
 
 
 @click.command()
-@click.argument("a")
-@click.argument("b")
+@click.argument("a", type=typed_text)
+@click.argument("b", type=typed_text)
 @query_options
 def similarity(a: str, b: str, model: str, as_json: bool) -> None:
     """\b
@@ -137,7 +140,7 @@ def similarity(a: str, b: str, model: str, as_json: bool) -> None:
 
 
 @click.command("odd-one-out")
-@click.argument("words", nargs=-1, required=True)
+@click.argument("words", type=typed_text, nargs=-1, required=True)
 @query_options
 def odd_one_out(words: tuple[str, ...], model: str, as_json: bool) -> None:
     """\b

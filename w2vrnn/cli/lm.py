@@ -17,6 +17,7 @@ from w2vrnn.cli.options import (
     report_options,
     settings_options,
     top_option,
+    typed_text,
 )
 from w2vrnn.cli.output import print_json, print_ranking
 from w2vrnn.lm.settings import Architecture, NgramSettings, Recipe, Writing
@@ -95,7 +96,7 @@ def sample(model: str, prompt: str, interactive: bool, as_json: bool, **options:
 
     Search(**{name: options[name] for name in vars(Search())})  # bad settings are reported before the model is read
     loaded = loading.load_lm(model, **{name: options.pop(name) for name in ("threads", "device", "precision")})
-    for text in _typed_lines() if interactive else [prompt]:
+    for text in _typed_lines() if interactive else [typed_text(prompt)]:
         for number, pieces in enumerate(sampling.stream_samples(loaded, prompt=text, **options)):
             if as_json:
                 print_json({"text": "".join(pieces)})
@@ -120,7 +121,7 @@ def _typed_lines() -> Iterator[str]:
 
 
 @click.command()
-@click.argument("prompt", default="")
+@click.argument("prompt", type=typed_text, default="")
 @model_option("lm")
 @top_option
 @settings_options(RunSettings, without=["seed"])

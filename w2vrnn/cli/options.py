@@ -14,6 +14,11 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 Decorator = Callable[[Command], Command]
 
 
+def typed_text(argument: str) -> str:
+    """In an ASCII locale, Python hands over other bytes of an argument as surrogates. They are taken as UTF-8."""
+    return argument.encode(errors="surrogateescape").decode(errors="replace")
+
+
 def stacked(*decorators: Decorator) -> Decorator:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -81,11 +86,17 @@ def model_option(kind: str) -> Decorator:
     )
 
 
+def _file_name(context: click.Context, parameter: click.Parameter, name: str) -> str:
+    if name in ("", "-"):
+        raise click.BadParameter("it must name a file")
+    return name
+
+
 def output_options(default: str | None) -> Decorator:
     """-o, which is required if there is no default, and --overwrite."""
     value: dict[str, Any] = {"required": True} if default is None else {"default": default, "show_default": True}
     return stacked(
-        click.option("-o", "--output", metavar="FILE", help="The file to write.", **value),
+        click.option("-o", "--output", metavar="FILE", callback=_file_name, help="The file to write.", **value),
         click.option("--overwrite", is_flag=True, help="Replace a file already there, instead of keeping a backup."),
     )
 

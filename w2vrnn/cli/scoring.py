@@ -1,6 +1,7 @@
 """Commands that score text with a language model."""
 
 import dataclasses
+import math
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -97,6 +98,8 @@ def score(max_perplexity: float | None, nbest: bool, best: bool, as_json: bool, 
     rescoring = {name: options.pop(name) for name in vars(Rescoring())}
     if not nbest and (best or rescoring != vars(Rescoring())):
         raise click.UsageError("--best, --first-pass, --lm-weight and --word-penalty need --nbest.")
+    if max_perplexity is not None and math.isnan(max_perplexity):
+        raise click.UsageError("--max-perplexity must be a number.")
     if nbest and max_perplexity:
         raise click.UsageError("Give --nbest or --max-perplexity, not both.")
     if nbest:

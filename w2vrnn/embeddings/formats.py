@@ -16,6 +16,7 @@ from w2vrnn.storage import FilePath
 from w2vrnn.text import files
 
 HEADER = re.compile(rb"\s*(\d+) +(\d+) *\r?\n")
+NUMBER_LIKE = re.compile(rb"[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
 LONGEST_KEY, LONGEST_ROW = 10_000, 1 << 22
 
 Rows = tuple[list[bytes], bytes]
@@ -37,9 +38,8 @@ def read(path: FilePath) -> tuple[list[str], np.ndarray]:
     body = head[header.end() :] if header else head
     first = body.lstrip(b"\r\n").split(b"\n", 1)[0]
     dim = int(header[2]) if header else len(first.split()) - 1
-    is_text = (
-        _is_numbers(first.split()[-1:]) and (len(first.split()) > min(dim, 2)) and _is_numbers(first.split()[1:][-dim:])
-    )
+    fields = first.split()
+    is_text = len(fields) > min(dim, 2) and all(map(NUMBER_LIKE.fullmatch, fields[1:][-dim:]))
     if not dim > 0 or not (header or is_text) or 4 * dim > LONGEST_ROW:
         raise W2vrnnError(
             f"{path} is not a vector file: it starts with neither a word2vec header nor a word and its numbers."

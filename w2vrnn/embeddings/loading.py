@@ -11,6 +11,7 @@ from w2vrnn.embeddings.vectors import KIND, WordVectors
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.storage import FilePath
 from w2vrnn.text.codec import Codec, restore_tokenizer
+from w2vrnn.text.tokenizers import WordTokenizer
 from w2vrnn.text.vocabulary import FIRST_WORD, unpack_words
 
 
@@ -19,7 +20,9 @@ def load_vectors(path: FilePath) -> WordVectors:
     if not os.path.exists(path):
         raise W2vrnnError(f"There are no vectors at {path}. Run `w2vrnn train-embeddings` first, or name another file.")
     if not (os.path.isfile(path) and storage.is_model_file(path)):
-        return WordVectors(*formats.read(path))
+        words, vectors = formats.read(path)
+        keys = "".join(words)
+        return WordVectors(words, vectors, WordTokenizer(lowercase=keys == keys.lower()))
     file = storage.load(path, KIND, "lm")
     if file.kind != KIND:
         codec = Codec.restore(file)

@@ -40,8 +40,12 @@ class EmbeddingSettings(Settings):
         metavar="MIN-MAX|none",
         shown="3-6 if many words would be unknown",
     )
-    phrases: bool = setting(False, "Join collocations, such as new_york.")
-    center: bool = setting(True, "Subtract the mean vector at the end.", flags="--center/--no-center")
+    phrases: bool = setting(
+        None, "Join collocations, such as new_york.", flags="--phrases/--no-phrases", shown="no, or as in --init-from"
+    )
+    center: bool = setting(
+        None, "Subtract the mean vector at the end.", flags="--center/--no-center", shown="yes, or as in --init-from"
+    )
     init_from: str | None = setting(
         None, "Continue from our model or any vector file; new words are added.", metavar="FILE"
     )

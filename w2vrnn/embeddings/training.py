@@ -12,7 +12,7 @@ from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.embeddings.settings import EmbeddingSettings
 from w2vrnn.embeddings.vectors import WordVectors
 from w2vrnn.embeddings.word2vec import Word2Vec
-from w2vrnn.errors import SettingsError
+from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.settings import CheckpointSettings, RunSettings, fill, inherit, split_options
 from w2vrnn.storage import FilePath
 from w2vrnn.text import datasets, prepare
@@ -25,8 +25,10 @@ WORDS_TO_READ = 170_000_000  # over all epochs
 
 
 def _defaults(settings: EmbeddingSettings, corpus: Corpus) -> dict[str, Any]:
-    words, size = corpus.words, len(corpus.counts)
+    words, size = corpus.words, np.count_nonzero(corpus.counts)
     return {
+        "phrases": False,
+        "center": True,
         "dim": 128 if words > 500_000 else 64,
         "subsample": 1e-4 if words > 5_000_000 else 1e-3 if size > 200 else 0,
         "epochs": min(max(round(WORDS_TO_READ / words), 3), 20 if words < 1_000_000 else 10),
@@ -37,7 +39,8 @@ def _defaults(settings: EmbeddingSettings, corpus: Corpus) -> dict[str, Any]:
 
 def _inherit(settings: EmbeddingSettings, earlier: WordVectors) -> EmbeddingSettings:
     lengths = earlier.subwords and earlier.subwords.lengths
-    settings = fill(settings, {"subwords": f"{lengths[0]}-{lengths[-1]}" if lengths else "none"})
+    values = {"subwords": f"{lengths[0]}-{lengths[-1]}" if lengths else "none", "center": "mean" in earlier.extras}
+    settings = fill(settings, values | {"phrases": earlier.details.get("settings", {}).get("phrases", False)})
     return inherit(settings, {"dim": earlier.dim}, str(settings.init_from))
 
 
@@ -92,17 +95,25 @@ def train_embeddings(
         options, EmbeddingSettings, TextSettings, CheckpointSettings, RunSettings
     )
     checkpoints, earlier, base = Checkpoints(output, saving), None, None
-    if settings.arch == "svd" and run.device != "cpu":
-        raise SettingsError("--arch svd runs only on the CPU. Leave out --device.")
+    if settings.arch == "svd" and (run.device != "cpu" or saving.resume):
+        raise SettingsError("--arch svd runs only on the CPU, and in one go. Leave out --device and --resume.")
     trainer_class(run)  # a missing GPU is reported before any reading
     splits = datasets.resolve(corpus, text)
     text = splits.settings
     if settings.init_from:
         earlier = load_vectors(settings.init_from)
         settings, base = _inherit(settings, earlier), (earlier.tokenizer if earlier.details else None, earlier.words)
-        text = fill(text, {"lowercase": all(word == word.lower() for word in earlier.words)})
-    has_subwords = settings.subwords != "none" and settings.arch != "svd"
-    encoded = prepare.prepare(splits.train, text, prepare.EMBEDDINGS if has_subwords else prepare.WHOLE_WORDS, base)
+        text = fill(text, {"lowercase": earlier.tokenizer.lowercase})
+    chosen = None if settings.subwords is None and settings.arch != "svd" else bool(settings.ngram_lengths())
+    limit = 1 if chosen is False else prepare.EMBEDDINGS.unknown_limit
+    encoded = prepare.prepare(
+        splits.train, text, dataclasses.replace(prepare.EMBEDDINGS, subwords=chosen, unknown_limit=limit), base
+    )
+    if np.count_nonzero(encoded.counts[FIRST_WORD:]) < 2:
+        raise W2vrnnError(
+            "Word vectors need at least two different words, and the vocabulary has one or none "
+            f"(the highest count is {encoded.counts[FIRST_WORD:].max(initial=0)}). Lower --min-count, or add text."
+        )
     words_read = encoded.words
     if settings.phrases:
         from w2vrnn.embeddings.phrases import join_phrases

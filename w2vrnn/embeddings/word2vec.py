@@ -36,11 +36,6 @@ class Word2Vec:
     def __init__(self, corpus: Corpus, settings: EmbeddingSettings, run: RunSettings) -> None:
         self.corpus, self.settings, self.run = corpus, settings, run
         self.words = words = len(corpus.counts)
-        if np.count_nonzero(corpus.counts[FIRST_WORD:]) < 2:
-            raise W2vrnnError(
-                f"Word vectors need at least two different words, and the vocabulary has one or none "
-                f"(the highest count is {corpus.counts[FIRST_WORD:].max(initial=0)}). Lower --min-count, or add text."
-            )
         if settings.loss == "softmax" and words > MOST_SOFTMAX_WORDS + FIRST_WORD:
             raise W2vrnnError(
                 f"--loss softmax takes at most {MOST_SOFTMAX_WORDS:,} words. Set --max-vocab, or use --loss ns."

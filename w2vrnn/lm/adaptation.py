@@ -12,7 +12,7 @@ from w2vrnn.lm.settings import Recipe
 from w2vrnn.text.vocabulary import EOS
 
 CACHE_WINDOW, CACHE_SHARPNESS = 1000, (6.0, 12.0, 24.0)
-DYNAMIC_STEPS, DYNAMIC_RATE, DYNAMIC_EPSILON = 20, 3e-4, 1e-3
+DYNAMIC_STEPS, DYNAMIC_RATE, DYNAMIC_EPSILON = 20, 1e-3, 1e-3
 
 
 class Cache:

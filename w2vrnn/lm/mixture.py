@@ -12,13 +12,13 @@ from w2vrnn.lm import adaptation
 from w2vrnn.lm.model import LanguageModel
 from w2vrnn.lm.recurrent import RecurrentModel
 from w2vrnn.lm.settings import Mixing
-from w2vrnn.text.corpus import IdStore, encode, slices
+from w2vrnn.text.corpus import SLICE, IdStore, encode, slices
 from w2vrnn.text.settings import ReadSettings
 from w2vrnn.text.sources import Source
 from w2vrnn.text.vocabulary import FIRST_WORD, UNK
 
 TUNING_TOKENS, RATE_TUNING_TOKENS = 100_000, 10_000
-RATE_FACTORS = (0.25, 0.5, 1, 2)
+RATE_FACTORS = (0.3, 0.6, 1.2)
 DEFAULT_CACHE_WEIGHT, DEFAULT_MIX_WEIGHT = 0.1, 0.25
 FITTING_ROUNDS = 100
 
@@ -100,8 +100,10 @@ class Mixture:
         if self.plain:
             raise SettingsError("--valid tunes --mix, --cache or --dynamic, and none of them is given.")
         ids = encode(valid, self.model.codec, reading).ids
-        if scored is not None and np.array_equal(ids[:TUNING_TOKENS], scored[:TUNING_TOKENS]):
-            raise SettingsError("--valid is the text being scored, which would flatter the result. Give other text.")
+        if scored is not None and _overlap(ids[:TUNING_TOKENS], scored[:SLICE]) > 0.5:
+            raise SettingsError(
+                "--valid is largely the text being scored, which would flatter the result. Give other text."
+            )
         self._tune(ids)
 
     def _tune(self, ids: np.ndarray) -> None:
@@ -130,6 +132,13 @@ class Mixture:
         cache = float(self.weights[1 : len(self.weights) - bool(self.other)].sum())
         figures = {"cache": cache, "mix": float(self.weights[-1]) * bool(self.other), "dynamic_rate": self.rate}
         return {name: value for name, value in figures.items() if value}
+
+
+def _overlap(some: np.ndarray, others: np.ndarray) -> float:
+    """The share of the shorter text's runs of 32 tokens that the longer one has too."""
+    weights = np.random.default_rng(0).integers(2**62, size=min(32, len(some), len(others)))
+    shorter, longer = sorted((np.convolve(ids.astype(np.int64), weights, "valid") for ids in (some, others)), key=len)
+    return float(np.isin(shorter, longer).mean())
 
 
 def _translation(model: LanguageModel, other: LanguageModel) -> tuple[np.ndarray, np.ndarray]:

@@ -16,9 +16,9 @@ from w2vrnn.lm.model import LanguageModel
 from w2vrnn.lm.settings import Mixing, Rescoring
 from w2vrnn.settings import RunSettings, split_options
 from w2vrnn.storage import FilePath
-from w2vrnn.text import files, sources
+from w2vrnn.text import sources
 from w2vrnn.text.numbering import LINE_END, UNSEEN
-from w2vrnn.text.sequences import LineEncoder
+from w2vrnn.text.sequences import LineEncoder, known_batches
 from w2vrnn.text.settings import ReadSettings
 from w2vrnn.text.sources import Source
 from w2vrnn.text.vocabulary import EOS_WORD
@@ -41,9 +41,9 @@ class LineScore(NamedTuple):
         return exponential(-self.log10_prob * math.log(10) / self.tokens)
 
 
-def _scored(mixture: Mixture, batches: Iterable[list[str]], per_token: bool) -> Iterator[LineScore]:
+def _scored(mixture: Mixture, batches: Iterator[list[str]], per_token: bool) -> Iterator[LineScore]:
     codec, encoder = mixture.model.codec, LineEncoder(mixture.model.codec)
-    for lines in batches:
+    for lines in known_batches(codec, batches):
         ids = encoder.raw(lines)
         unseen, starts = ids == UNSEEN, np.concatenate([[0], np.flatnonzero(ids == LINE_END) + 1])
         losses = np.concatenate(list(mixture.losses(encoder.settled(ids))))
@@ -75,7 +75,7 @@ def score(
     Options: `mix` (another model), `valid` (text to fit its weight on), `precision`, `ReadSettings`, `RunSettings`.
     """
     mixture, reading = _open(model, options)
-    return _scored(mixture, files.line_batches(sources.read(text, reading)), per_token)
+    return _scored(mixture, sources.line_batches(text, reading), per_token)
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ def rescore(
 
     def batches() -> Iterator[list[str]]:
         numbers = itertools.count(1)
-        for lines in files.line_batches(sources.read(text, reading)):
+        for lines in sources.line_batches(text, reading):
             parsed = [_parsed(line, number, rescoring) for line, number in zip(lines, numbers) if line.strip()]
             heads.extend((identifier, first) for identifier, first, _ in reversed(parsed))
             if parsed:

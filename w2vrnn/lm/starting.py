@@ -15,6 +15,7 @@ from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings, inherit
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.corpus import Corpus
+from w2vrnn.text.prepare import Base
 from w2vrnn.text.vocabulary import FIRST_WORD
 
 DEVIATION = 0.1
@@ -29,6 +30,7 @@ class Start:
         self.vectors = None if recipe.embeddings in ("auto", "none") else load_vectors(recipe.embeddings)
         self.codec: Codec | None = None
         self.weights: dict[str, np.ndarray] = {}
+        self.base: Base | None = (None, []) if self.vectors else None  # vectors of words keep `auto` to words
         if self.vectors and recipe.init_from:
             raise SettingsError("Give --embeddings FILE or --init-from, not both.")
         if self.vectors:
@@ -38,6 +40,7 @@ class Start:
             self.architecture = inherit(self.architecture, vars(file.settings(Architecture)), recipe.init_from)
             self.codec = Codec.restore(file)
             self.weights = recurrent.read_weights(file, self.codec)
+            self.base = self.codec.tokenizer, self.codec.vocabulary.words
 
     def initial_weights(self, network: Network, corpus: Corpus, plan: Plan, run: RunSettings) -> dict[str, np.ndarray]:
         weights, vocabulary = (
@@ -67,7 +70,9 @@ class Start:
         return weights
 
 
-def copy_vectors(vectors: WordVectors, codec: Codec, counts: np.ndarray, table: np.ndarray) -> None:
+def copy_vectors(
+    vectors: WordVectors, codec: Codec, counts: np.ndarray, table: np.ndarray, deviation: float = DEVIATION
+) -> None:
     words = codec.vocabulary.words
     found = {row: vector for row in range(FIRST_WORD, len(words)) if (vector := vectors.get(words[row])) is not None}
     coverage = counts[list(found)].sum() / counts[FIRST_WORD:].sum()
@@ -79,9 +84,9 @@ def copy_vectors(vectors: WordVectors, codec: Codec, counts: np.ndarray, table: 
             "--tokenizer, or leave out --embeddings."
         )
     log.info("Starting from %s given vectors, which cover %.1f%% of the text.", f"{len(found):,}", 100 * coverage)
-    table[list(found)] = _standardised(np.array(list(found.values())))
+    table[list(found)] = _standardised(np.array(list(found.values())), deviation)
 
 
-def _standardised(vectors: np.ndarray) -> np.ndarray:
+def _standardised(vectors: np.ndarray, deviation: float = DEVIATION) -> np.ndarray:
     centred = vectors - vectors.mean(axis=0)
-    return centred * (DEVIATION / max(centred.std(), 1e-12))
+    return centred * (deviation / max(centred.std(), 1e-12))

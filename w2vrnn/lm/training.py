@@ -142,8 +142,7 @@ def train_lm(
     asked, checkpoints = Plan(*chosen), Checkpoints(output, saving)
     backend(run)  # a missing GPU is reported before any reading
     start, splits = Start(asked), datasets.resolve(corpus, text)
-    base = (start.codec.tokenizer, start.codec.vocabulary.words) if start.codec else None
-    train = prepare.prepare(splits.train, splits.settings, prepare.LANGUAGE_MODEL, base)
+    train = prepare.prepare(splits.train, splits.settings, prepare.LANGUAGE_MODEL, start.base)
     if len(train.ids) < 3:
         raise W2vrnnError("The text is too short: a language model needs at least 2 tokens.")
 

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from w2vrnn import progress, storage
 from w2vrnn.compute.arrays import Array, ArrayOps
 from w2vrnn.compute.backends import backend
-from w2vrnn.errors import W2vrnnError, import_extra
+from w2vrnn.errors import SettingsError, W2vrnnError, import_extra
 from w2vrnn.nn import decoding
 from w2vrnn.nn.encoder import layout
 from w2vrnn.nn.examples import by_length, padded
@@ -22,9 +22,9 @@ from w2vrnn.seq2seq.network import Memory, Network
 from w2vrnn.seq2seq.settings import Seq2seqSettings
 from w2vrnn.settings import RunSettings, split_options
 from w2vrnn.storage import FilePath, ModelFile
-from w2vrnn.text import files, sources
+from w2vrnn.text import sources
 from w2vrnn.text.codec import Codec
-from w2vrnn.text.sequences import LineEncoder
+from w2vrnn.text.sequences import LineEncoder, known_batches
 from w2vrnn.text.settings import ReadSettings
 from w2vrnn.text.sources import Source
 from w2vrnn.text.vocabulary import EOS, EOS_WORD, UNK
@@ -108,6 +108,8 @@ class Seq2seq(decoding.Stepper):
 
     def translate(self, texts: Sequence[str], beam: int = 1) -> list[str]:
         """An empty text gives an empty one."""
+        if isinstance(texts, str):
+            raise SettingsError("Give a list of texts, not one string.")
         items, words = self._encode(texts), self.target.vocabulary.words
         require_short(items, "source")
         results = [""] * len(items)
@@ -168,7 +170,11 @@ def translate(model: Seq2seq | FilePath, text: Source, *, beam: int = 1, **optio
     """A translation of each line, in order. Options: `ReadSettings` and `RunSettings`."""
     reading, run, _ = split_options(options | {"beam": beam}, ReadSettings, RunSettings, Search)
     opened = model if isinstance(model, Seq2seq) else load_seq2seq(model, **vars(run))
-    return (line for lines in files.line_batches(sources.read(text, reading)) for line in opened.translate(lines, beam))
+    return (
+        line
+        for lines in known_batches(opened.source, sources.line_batches(text, reading))
+        for line in opened.translate(lines, beam)
+    )
 
 
 @dataclass(frozen=True)

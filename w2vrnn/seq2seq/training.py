@@ -27,6 +27,7 @@ from w2vrnn.text import datasets, labelled, prepare, sequences, tasks
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.labelled import Pairs
 from w2vrnn.text.settings import TextSettings
+from w2vrnn.text.tokenizers import Tokenizer, WordTokenizer
 from w2vrnn.text.vocabulary import EOS
 
 Data = Pairs | tuple[FilePath, FilePath]
@@ -96,12 +97,18 @@ def _dataset_split(dataset: datasets.Dataset, role: str) -> Data:
 
 
 def _codecs(pairs: Sequence[tuple[str, str]], text: TextSettings) -> list[Codec]:
-    """`auto` takes characters for both sides where targets are single words, as numbers and dates are."""
+    """`auto` takes characters for both sides where targets are single words, as numbers and dates are; and
+    `space` for targets that are not spaced as prose, which `word` could not write back."""
     if text.vocab:
         raise SettingsError("--vocab is one vocabulary, and this model has two. Use --min-count or --max-vocab.")
     if text.tokenizer == "auto" and np.mean([len(target.split()) for _, target in pairs]) < 1.5:
         text = dataclasses.replace(text, tokenizer="char")
-    return [sequences.learn_vocabulary(side, text, PURPOSE).codec for side in zip(*pairs)]
+    word, sample = WordTokenizer(), [" ".join(Tokenizer().tokens(target)) for _, target in pairs[:2000]]
+    spacing_survives = np.mean(["".join(word.pieces(word.tokens(target))) == target for target in sample]) >= 0.8
+    for_targets = text if spacing_survives or text.tokenizer != "auto" else dataclasses.replace(text, tokenizer="space")
+    return [
+        sequences.learn_vocabulary(side, each, PURPOSE).codec for side, each in zip(zip(*pairs), (text, for_targets))
+    ]
 
 
 def _examples(pairs: Sequence[tuple[str, str]], codecs: Sequence[Codec], reverse: bool) -> PairExamples:
@@ -152,6 +159,7 @@ def train_seq2seq(
         train, held_out = ([train[row] for row in rows] for rows in hold_out(len(train), run.seed))
     source, target = codecs = _codecs(train, text)
     examples, valid_examples = (_examples(pairs, codecs, settings.reverse) for pairs in (train, held_out))
+    sequences.require_known(source, (each for each, _ in tested), "The test text")
     require_short(sequences.LineEncoder(source)([each for each, _ in tested]), "test source")
 
     tokens = sum(map(len, [*examples.sources, *examples.targets]))

@@ -4,6 +4,7 @@ import codecs
 import io
 import itertools
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -24,6 +25,8 @@ SIGNATURES = [
     (4, b"\0\0\0\0{", "a saved model, not text"),
     (257, b"ustar", "a tar archive. Unpack it"),
 ]
+# The start of a text file of word vectors, of an ARPA model, and of our vocabulary file.
+EXPORTED = re.compile(r"(\d+ \d+\n)?\S+([ \t]-?\d(\.\d+)?(e-?\d+)?){8}(?<=\d{3})|(#.*\n|\n)*\\data\\\n|</s> \d+\n")
 
 
 class NotTextError(W2vrnnError):
@@ -117,7 +120,7 @@ def text_files(folder: Path, encoding: str) -> list[Path]:
             visited.add(entry.resolve())
             for child in sorted(entry.iterdir(), key=lambda path: path.name):
                 hidden = child.name.startswith((".", "~$")) or child.name in ("__MACOSX", "desktop.ini")
-                skipped.append(child) if hidden or _holds_models(child) else visit(child)
+                skipped.append(child) if hidden else visit(child)
         else:
             (kept if entry.is_file() and _is_text(entry, encoding) else skipped).append(entry)
 
@@ -130,14 +133,8 @@ def text_files(folder: Path, encoding: str) -> list[Path]:
     return kept
 
 
-def _holds_models(path: Path) -> bool:
-    """The default output folder, whose vocab.txt is no part of the corpus."""
-    return path.name == "models" and (any(path.glob("*.safetensors")) or (path / "vocab.txt").exists())
-
-
 def _is_text(path: Path, encoding: str) -> bool:
     try:
-        next(read_text(path, encoding), "")
+        return not EXPORTED.match(next(read_text(path, encoding), ""))
     except NotTextError:
         return False
-    return True

@@ -51,7 +51,12 @@ def _columns(
         chosen += found
     if tables.column_key(chosen[0]) == tables.column_key(chosen[1]):
         raise W2vrnnError(f"{' and '.join(wanted)} name the same column.")
-    return [(first, second) for first, second in tables.read_columns(lines, chosen, name)]
+    pairs = [(first, second) for first, second in tables.read_columns(lines, chosen, name)]
+    if pairs and chosen[0].isdecimal() and tables.column_key(pairs[0][1]) in LABEL_NAMES + TARGET_NAMES:
+        raise W2vrnnError(
+            f"{name} has a header, with {pairs[0][1]!r} in it. Choose its columns by name, not by number."
+        )
+    return pairs
 
 
 def without_labels(line: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from w2vrnn import storage
-from w2vrnn.errors import W2vrnnError
+from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.progress import log
 from w2vrnn.settings import split_options
 from w2vrnn.storage import FilePath
@@ -22,6 +22,7 @@ from w2vrnn.text.tokenizers import TOKENIZERS, BpeTokenizer, Tokenizer
 from w2vrnn.text.vocabulary import (
     FIRST_WORD,
     RESERVED,
+    UNK,
     Vocabulary,
     most_frequent,
     read_words,
@@ -31,6 +32,8 @@ from w2vrnn.text.vocabulary import (
 SAMPLE_CHARACTERS = 8_000_000  # `auto` decides, and bpe learns, from the start of the text
 TINY_CHARACTERS, SMALL_CHARACTERS = 10_000, 1_000_000
 BPE_PIECES = 8000
+LATIN_UNKNOWN_LIMIT = 0.4  # a short English text has many rare words, but its letters say far less than syllables do
+KEEP_ALL_ABOVE = 0.4  # unknown, where characters are not taken instead
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,8 @@ class Purpose:
     unknown_limit: float = 1
     """The share of unknown words at which `auto` gives up on whole words."""
     folds_case: bool = False
-    has_subwords: bool = False
+    subwords: bool | None = False
+    """None leaves it to `auto`."""
     keeps_rare: bool = False
     """Whether every token is kept by default, and the limits above only serve `auto`'s choice."""
 
@@ -52,8 +56,7 @@ Base = tuple[Tokenizer | None, list[str]]
 """The tokeniser, if it has one, and the words of a model whose training goes on."""
 
 COUNTING = Purpose()
-EMBEDDINGS = Purpose((1, 2, 5), unknown_limit=0.2, folds_case=True, has_subwords=True)
-WHOLE_WORDS = Purpose(EMBEDDINGS.min_counts, folds_case=True)
+EMBEDDINGS = Purpose((1, 2, 5), unknown_limit=0.2, folds_case=True, subwords=None)
 LANGUAGE_MODEL = Purpose((1, 2, 3), max_vocab=50_000, unknown_limit=0.15)
 NGRAMS = dataclasses.replace(LANGUAGE_MODEL, keeps_rare=True)
 
@@ -78,21 +81,21 @@ def prepare(source: Source, settings: TextSettings, purpose: Purpose, base: Base
         encoder.feed(sample)
         return encoder
 
-    encoder, wants_subwords = start(tokenizer or _tokenizer(name, settings, purpose, sample)), False
-    if settings.tokenizer == "auto" and not tokenizer and not listed:
-        counts = encoder.counts
-        known = counts[most_frequent(counts, min_count, purpose.max_vocab)[1:]].sum() - encoder.unseen
-        unknown = 1 - known / max(counts[1:].sum(), 1)
-        if known < counts[1:].sum() and unknown > purpose.unknown_limit:
-            spaced = sum(block.count(" ") for block in sample) > size / 20
-            wants_subwords = purpose.has_subwords and (spaced or tokenised)
-            if wants_subwords or not tokenised:
-                remedy = "subwords" if wants_subwords else "characters"
-                log.info("Whole words would leave %.0f%% of this text unknown, so it takes %s.", 100 * unknown, remedy)
-            if not wants_subwords and not tokenised:
-                encoder = start(_tokenizer("char", settings, purpose, sample))
-            elif unknown > 0.4:
-                min_count = 1
+    if tokenizer:
+        _require_agreement(tokenizer, settings)
+    encoder, wants_subwords = start(tokenizer or _tokenizer(name, settings, purpose, sample)), purpose.subwords
+    unknown = _unknown_share(encoder, settings.min_count or min_count, purpose.max_vocab)
+    if settings.tokenizer == "auto" and not (base or listed or wants_subwords):
+        latin = sum(len(block.encode("ascii", "ignore")) for block in sample) > 0.8 * size
+        spaced = tokenised or sum(block.count(" ") for block in sample) > size / 20
+        if purpose.subwords is None and spaced and unknown > purpose.unknown_limit:
+            log.info("Whole words would leave %.0f%% of this text unknown, so it takes subwords.", 100 * unknown)
+            wants_subwords = True
+        elif not tokenised and unknown > max(purpose.unknown_limit, LATIN_UNKNOWN_LIMIT * latin):
+            log.info("Whole words would leave %.0f%% of this text unknown, so it takes characters.", 100 * unknown)
+            encoder = start(_tokenizer("char", settings, purpose, sample))
+    if unknown > KEEP_ALL_ABOVE and (wants_subwords or tokenised or base):
+        min_count = 1
     encoder.feed(blocks)
 
     if purpose.keeps_rare or encoder.tokenizer.name in ("char", "bpe"):
@@ -127,7 +130,21 @@ def prepare(source: Source, settings: TextSettings, purpose: Purpose, base: Base
             if listed
             else "Lower --min-count, raise --max-vocab, or try --tokenizer char.",
         )
-    return dataclasses.replace(corpus, wants_subwords=wants_subwords)
+    return dataclasses.replace(corpus, wants_subwords=bool(wants_subwords))
+
+
+def _require_agreement(tokenizer: Tokenizer, settings: TextSettings) -> None:
+    if settings.tokenizer not in ("auto", tokenizer.name) or settings.lowercase not in (None, tokenizer.lowercase):
+        case = "--lowercase" if tokenizer.lowercase else "--keep-case"
+        raise SettingsError(
+            f"The model to start from has --tokenizer {tokenizer.name} {case}. Leave those options out."
+        )
+
+
+def _unknown_share(encoder: Encoder, min_count: int, max_vocab: int | None) -> float:
+    counts = encoder.counts
+    known, total = counts[most_frequent(counts, min_count, max_vocab)[UNK:]].sum() - encoder.unseen, counts[UNK:].sum()
+    return float((total - known) / max(total, 1))
 
 
 def _take_sample(blocks: Iterator[str]) -> list[str]:

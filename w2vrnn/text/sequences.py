@@ -1,9 +1,10 @@
 """Separate texts as separate arrays of ids, each closed by EOS. Text n always gives array n."""
 
 import dataclasses
+import itertools
 import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -36,18 +37,14 @@ def split_lines(ids: np.ndarray) -> list[np.ndarray]:
 
 
 class LineEncoder:
-    """Encodes batches of texts with an existing vocabulary, and refuses them if it knows few of their tokens."""
+    """Encodes batches of texts with an existing vocabulary."""
 
     def __init__(self, codec: Codec) -> None:
-        self.number, self.words, self.unknown = numbering(codec.tokenizer, fixed_lookup(codec)), 0, 0
+        self.number = numbering(codec.tokenizer, fixed_lookup(codec))
 
     def raw(self, lines: Sequence[str]) -> np.ndarray:
         """The ids of lines that hold no line end, with the stand-ins of `numbering`."""
-        ids = np.concatenate([self.number(block) for block in sources.whole_words(["\n".join(lines) + "\n"])])
-        if self.words < WORDS_TO_JUDGE:
-            self.words, self.unknown = self.words + len(ids) - len(lines), self.unknown + int((ids == UNSEEN).sum())
-            require_mostly_known(self.unknown * (self.words >= WORDS_TO_JUDGE), self.words)
-        return ids
+        return np.concatenate([self.number(block) for block in sources.whole_words(["\n".join(lines) + "\n"])])
 
     @staticmethod
     def settled(ids: np.ndarray) -> np.ndarray:
@@ -55,6 +52,27 @@ class LineEncoder:
 
     def __call__(self, texts: Sequence[str]) -> list[np.ndarray]:
         return split_lines(self.settled(self.raw(list(map(_one_line, texts))))) if texts else []
+
+
+def require_known(codec: Codec, texts: Iterable[str], name: str = "The text") -> None:
+    """Refuses texts whose first tokens are mostly unknown."""
+    tokens = list(
+        itertools.islice(
+            (token for text in texts for token in codec.tokenizer.tokens(text[:10_000])), 2 * WORDS_TO_JUDGE
+        )
+    )
+    if len(tokens) >= WORDS_TO_JUDGE:
+        unknown = sum(token not in codec.vocabulary.index for token in tokens)
+        require_mostly_known(
+            unknown, len(tokens), f"{name} may be in another language, case or encoding than the training text."
+        )
+
+
+def known_batches(codec: Codec, batches: Iterator[list[str]]) -> Iterator[list[str]]:
+    for first in itertools.islice(batches, 1):
+        require_known(codec, first)
+        yield first
+    yield from batches
 
 
 def fingerprint(pairs: Sequence[tuple[str, str]]) -> str:

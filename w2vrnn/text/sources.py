@@ -80,7 +80,7 @@ def _read_file(path: FilePath, settings: ReadSettings) -> Iterator[str]:
     name, blocks = files.display_name(path), files.read_text(path, settings.encoding)
     if settings.text_column not in (None, "none"):
         rows = tables.read_columns(files.lines(blocks), [str(settings.text_column)], name)
-        yield from _gathered(re.sub("\r\n|[\r\n]", " ", text) + "\n" for (text,) in rows)
+        yield from _gathered(_one_line(text) + "\n" for (text,) in rows)
         return
     first = next(blocks, "")
     head = first[: 1 << 18].split("\n", tables.HEAD_LINES)[: tables.HEAD_LINES]
@@ -91,6 +91,18 @@ def _read_file(path: FilePath, settings: ReadSettings) -> Iterator[str]:
         )
     yield first
     yield from blocks
+
+
+def line_batches(source: Source, settings: ReadSettings) -> Iterator[list[str]]:
+    """Lines, for work that answers each one. Here a string is one line, whatever breaks it holds."""
+    flat = (
+        _one_line(item) if isinstance(item, str) and ("\n" in item or "\r" in item) else item for item in items(source)
+    )
+    return files.line_batches(read(flat, settings))
+
+
+def _one_line(text: str) -> str:
+    return re.sub("\r\n|[\r\n]", " ", text.rstrip("\r\n"))
 
 
 def whole_words(blocks: Iterable[str]) -> Iterator[str]:

@@ -44,9 +44,14 @@ def _first_record(head: Sequence[str], name: str) -> dict[str, object] | None:
     return _json_object(head[0]) or (_json_object(head[1]) if head[1:] and ".json" in name.lower() else None)
 
 
-def _usual_width(head: Sequence[str], delimiter: str) -> tuple[int, int]:
-    """The commonest number of cells in a line, and how many lines have it."""
-    return Counter(len(_cells(line, delimiter)) for line in head).most_common(1)[0]
+def _head_rows(head: Sequence[str], delimiter: str) -> list[list[str]]:
+    if delimiter == "\t":
+        return [line.split("\t") for line in head]
+    return list(csv.reader((line + "\n" for line in head), delimiter=delimiter))
+
+
+def _usual_width(head: Sequence[str], delimiter: str) -> int:
+    return Counter(map(len, _head_rows(head, delimiter))).most_common(1)[0][0]
 
 
 def columns_if_table(name: str, head: Sequence[str]) -> list[str] | None:
@@ -58,16 +63,19 @@ def columns_if_table(name: str, head: Sequence[str]) -> list[str] | None:
         return list(record)
     named_as_table = bool(SUFFIXES & set(PurePath(name.lower()).suffixes[-2:]))
     for delimiter in DELIMITERS:
-        width, agreeing = _usual_width(head, delimiter)
-        rows = [cells for line in head if len(cells := _cells(line, delimiter)) == width]
+        rows = _head_rows(head, delimiter)
+        total, width = len(rows), _usual_width(head, delimiter)
+        rows = [cells for cells in rows if len(cells) == width]
         header = next((cells for cells in rows if any(cells[1:])), rows[0])  # a title fills only the first cell
         if delimiter == "\t":  # but tabs also indent prose
             plausible = (
-                any(cell.strip() for cell in header[1:]) and sum(line[0] == "\t" for line in head) < agreeing / 2
+                any(cell.strip() for cell in header[1:]) and sum(line[0] == "\t" for line in head) < len(rows) / 2
             )
         else:  # prose has a space after its commas
-            plausible = all(COLUMN_NAME.fullmatch(cell) for cell in header[not header[0] :])
-        if width > 1 and (named_as_table or (plausible and agreeing >= max(2, 0.7 * len(head)))):
+            numbers = len(rows) > 2 and any(all(map(str.isdecimal, column)) for column in zip(*rows[1:]))
+            named = all(COLUMN_NAME.fullmatch(cell) for cell in header[not header[0] :])
+            plausible = named or (numbers and any(map(str.isalpha, "".join(rows[1]))))
+        if width > 1 and (named_as_table or (plausible and len(rows) >= max(2, 0.7 * total))):
             return [cell.strip()[:30] for cell in header]
     return [head[0][:30]] if named_as_table else None
 
@@ -83,10 +91,10 @@ def read_columns(lines: Iterable[str], wanted: Sequence[str], name: str) -> Iter
         yield from _json_columns(itertools.chain(head, lines), wanted, name)
         return
     start, delimiter, width, places = _layout(head, wanted, name)
-    body = itertools.chain(head[start:], lines)
+    body, header = itertools.chain(head[start:], lines), _cells(head[start - 1], delimiter) if start else None
     rows = _tab_rows(body, width) if delimiter == "\t" else _quoted_rows(body, delimiter, name, start)
     for number, cells in rows:
-        if not any(cell.strip() for cell in cells):
+        if not any(cell.strip() for cell in cells) and (width, cells) != (1, [""]):  # "" is an empty text
             continue
         if width == 1:
             cells = [delimiter.join(cells)]
@@ -95,14 +103,15 @@ def read_columns(lines: Iterable[str], wanted: Sequence[str], name: str) -> Iter
                 f"{name}, line {start + number}: {len(cells)} cells, where the table has {width}. "
                 "Quote text that holds the separator or a line break."
             )
-        yield [cells[place] for place in places]
+        if width == 1 or cells != header:  # files that were joined repeat it
+            yield [cells[place] for place in places]
 
 
 def _layout(head: Sequence[str], wanted: Sequence[str], name: str) -> tuple[int, str, int, list[int]]:
     """The first line of data, the delimiter, the number of columns, and where the wanted ones are."""
     filled = [line for line in head if line.strip()]
-    delimiter = next((each for each in DELIMITERS if _usual_width(filled, each)[0] > 1), ",")
-    width = _usual_width(filled, delimiter)[0]
+    delimiter = next((each for each in DELIMITERS if _usual_width(filled, each) > 1), ",")
+    width = _usual_width(filled, delimiter)
     headers = []
     for (number, line), each in itertools.product(enumerate(head), DELIMITERS):
         keys = [column_key(cell) for cell in _cells(line, each)]
