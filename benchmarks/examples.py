@@ -52,7 +52,8 @@ def bow(device):
             began = time.perf_counter()
             lines = [subprocess.check_output(command, cwd=folder, text=True) for command in commands][-1].splitlines()
             print(
-                f"bow: {time.perf_counter() - began:.1f} s, {lines[0] if commands[0] is ours else 'fastText ' + lines[1]}"
+                f"bow: {time.perf_counter() - began:.1f} s, "
+                f"{lines[0] if commands[0] is ours else 'fastText ' + lines[1]}"
             )
 
 
@@ -62,14 +63,16 @@ def classifier(name, target, device, **options):
         w2vrnn.train_embeddings(dataset="wiki17m", output=options["embeddings"], device=device)
     result = w2vrnn.train_classifier(dataset=name, device=device, **options)
     print(
-        f"{name}: validation {result.valid.accuracy:.2%}, test {result.test.accuracy:.2%}, {result.seconds:.0f} s. Target: {target}."
+        f"{name}: validation {result.valid.accuracy:.2%}, test {result.test.accuracy:.2%}, "
+        f"{result.seconds:.0f} s. Target: {target}."
     )
 
 
 def task(name, target, device):
     result = w2vrnn.train_seq2seq(dataset=name, device=device)
     print(
-        f"{name}: exact match {result.test.exact_match:.2%}, greedy BLEU {result.test.bleu:.1f}, {result.seconds:.0f} s. Target: {target}."
+        f"{name}: exact match {result.test.exact_match:.2%}, greedy BLEU {result.test.bleu:.1f}, "
+        f"{result.seconds:.0f} s. Target: {target}."
     )
     if name == "multi30k":
         sources, references = zip(
@@ -133,7 +136,8 @@ def speed(device):
         for work, ours, theirs in zip(("training", "prediction"), (partial(trainer.step, 0), predict), zip(*peers)):
             times = race(3, *(partial(repeated, program) for program in (ours, *theirs)))
             print(
-                f"{name} {work}: ours {times[0] * 100:.1f} ms, PyTorch {min(times[1:]) * 100:.1f} ms, {min(times[1:]) / times[0]:.2f}x (target 2x)"
+                f"{name} {work}: ours {times[0] * 100:.1f} ms, PyTorch {min(times[1:]) * 100:.1f} ms, "
+                f"{min(times[1:]) / times[0]:.2f}x (target 2x)"
             )
 
 

@@ -51,7 +51,7 @@ class Network(ABC):
 
 
 class RecurrentNetwork(Network):
-    """Reads (S, B) ids of `words`; or, if that is 0, (S, B, D) numbers. Its features are each unit's last and highest output."""
+    """Reads (S, B) ids, or with no `words` (S, B, D) numbers. Its features are each unit's last and highest output."""
 
     def __init__(self, settings: Encoding, words: int, classes: int, squared: bool = False) -> None:
         self.parameters, self.rate = Parameters(), settings.dropout

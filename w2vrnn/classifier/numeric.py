@@ -137,7 +137,8 @@ def train_sequence_model(
         or (answers.dtype.kind == "f" and not np.isfinite(answers).all())
     ):
         raise W2vrnnError(
-            f"There are {len(arrays):,} sequences and targets of shape {answers.shape}. Each needs one target, and no NaN."
+            f"There are {len(arrays):,} sequences and targets of shape {answers.shape}. "
+            "Each needs one target, and no NaN."
         )
     rows = hold_out(len(arrays), run.seed)
     scaling, target_scaling = _scaling(np.concatenate([arrays[row] for row in rows[0]])), np.ones(2)

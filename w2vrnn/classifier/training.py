@@ -107,7 +107,8 @@ def _labels(pairs: Sequence[tuple[str, str]]) -> list[str]:
     labels = sorted({label for _, label in pairs})
     if not 2 <= len(labels) <= MOST_LABELS or (len(labels) > 20 and len(labels) > len(pairs) / 2):
         raise W2vrnnError(
-            f"The {len(pairs):,} examples have {len(labels):,} different labels, such as {labels[0][:30]!r}. A classifier takes "
+            f"The {len(pairs):,} examples have {len(labels):,} different labels, such as "
+            f"{labels[0][:30]!r}. A classifier takes "
             f"2 to {MOST_LABELS:,}, each with several examples. Check --label-column."
         )
     if len({label.casefold() for label in labels}) < len(labels):
@@ -156,7 +157,7 @@ def train_classifier(
     if settings.arch == "bow":
         if text.tokenizer not in ("auto", "word", "space") or text.vocab or text.max_vocab:
             raise SettingsError(
-                "--arch bow hashes words and characters: it takes only the word and space tokenisers, and no vocabulary."
+                "--arch bow hashes its features: it takes only the word and space tokenisers, and no vocabulary."
             )
         tokenizer = (Tokenizer if text.tokenizer == "space" else WordTokenizer)(text.lowercase is not False)
         bags = examples.hashed_bags(texts, tokenizer)

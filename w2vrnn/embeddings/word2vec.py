@@ -25,7 +25,7 @@ CHUNK, CHUNK_WORK = 4096, 2e9  # tokens, and at most multiplications, in one cal
 TOKENS_PER_THREAD = 20_000
 HOT_ROWS = 32_768  # copies, over all threads
 UNMERGED_USES = 64  # of one hot row, over all threads: with more, their summed changes overshoot
-REUSE = 8
+REUSE = 8  # positions that a noise word serves
 MOST_SOFTMAX_WORDS = 10_000
 HOPELESS_NORM = 1e4
 
@@ -68,6 +68,9 @@ class Word2Vec:
             members = np.concatenate([members, rows + words])[np.argsort(owners, kind="stable")]
         require_memory(4 * width * (4 * words + 2 * len(self.hashes)), "This model", "Lower --dim, or set --max-vocab.")
         hot = min(HOT_ROWS // self.threads, words) if self.threads > 1 else 0
+        # Larger steps overshoot sooner; but two copies can only double a change, which still settles.
+        steps = settings.lr / 0.025 * (settings.window + 1) / 6 if self.threads > 2 else 1
+        unmerged = UNMERGED_USES / max(steps, 1)
         private = self.threads * (3 + 2 * hot)
         path_starts, paths = (
             tables.huffman_paths(counts) if settings.loss == "hs" else (np.zeros(1, np.int64), np.zeros(0, np.int32))
@@ -88,7 +91,7 @@ class Word2Vec:
             cbow=settings.arch == "cbow",
             softmax=settings.loss == "softmax",
             hot=hot,
-            merge_every=1 << max(UNMERGED_USES // self.threads, 1).bit_length() - 1,
+            merge_every=1 << max(int(unmerged / self.threads), 1).bit_length() - 1,
         )
 
     def workspace(self, part: int) -> kernels.Workspace:

@@ -43,7 +43,8 @@ def require_short(items: Sequence[np.ndarray], side: str) -> None:
     for number, item in enumerate(items, 1):
         if len(item) > MOST_TOKENS:
             raise W2vrnnError(
-                f"A {side} has {len(item):,} tokens (number {number:,} of those read), and the limit is {MOST_TOKENS}. Split it into sentences."
+                f"A {side} has {len(item):,} tokens (number {number:,} of those read), and the limit is "
+                f"{MOST_TOKENS}. Split it into sentences."
             )
 
 

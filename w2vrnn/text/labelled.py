@@ -66,7 +66,7 @@ def without_labels(line: str) -> str:
 def read_labelled(
     data: Pairs, reading: ReadSettings, label_column: str | None, label_first: bool = False
 ) -> list[tuple[str, str]]:
-    """Texts and labels from a table, from fastText's `__label__` lines, or with `label_first` from `label text` lines."""
+    """Texts and labels from a table, from `__label__` lines, or with `label_first` from `label text` lines."""
     if not isinstance(data, str | os.PathLike):
         name, pairs = "The examples", _given(data)
     else:
@@ -85,7 +85,8 @@ def read_labelled(
         raise W2vrnnError(f"{name}: there are no examples.")
     if missing := [number for number, (_, label) in enumerate(pairs, 1) if not label]:
         raise W2vrnnError(
-            f"{name}: {len(missing):,} examples have no label, the first being number {missing[0]:,}. Label or remove them."
+            f"{name}: {len(missing):,} examples have no label, the first being number "
+            f"{missing[0]:,}. Label or remove them."
         )
     return pairs
 
