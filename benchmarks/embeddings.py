@@ -41,7 +41,12 @@ TRAINING = {
     "defaults": ("wiki17m", "gensim", 8, None),
     "wide": ("wiki17m", "gensim", 16, {"dim": 300, "window": 10, "negatives": 15, "epochs": 1}),
     "hs": ("wiki17m", "gensim", 3, {"loss": "hs", "epochs": 1}),
-    "subwords": ("wiki17m", "fasttext", 5, {"subwords": "3-6", "subsample": 1e-4, "lr": 0.05, "epochs": 1}),
+    "subwords": (
+        "wiki17m",
+        "fasttext",
+        5,
+        {"subwords": "3-6", "noise-power": 0.5, "subsample": 1e-4, "lr": 0.05, "epochs": 1},
+    ),
     "short-lines": ("nsmc", "gensim", 16, {}),
     "raw": ("raw", "gensim", 16, {"tokenizer": "word"}),
     "korean": ("nsmc", "fasttext", 1, None),

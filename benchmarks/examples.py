@@ -102,7 +102,7 @@ def repeated(program):
 
 
 def speed(device):
-    """On batches of 64 random sequences, at the default shapes for NSMC and Multi30k."""
+    """On batches of 64 random sequences, of NSMC's and Multi30k's lengths."""
     from peers import torch_examples
 
     rng, run = np.random.default_rng(0), RunSettings()

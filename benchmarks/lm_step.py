@@ -86,7 +86,7 @@ def peak_flops(threads):
                 left, (0, depth, 1), (rows, depth, columns), right, 0, 0, out, (0, 0), out, (-1, 0), False, scratch
             )
             times.append(time.perf_counter() - began)
-        return 2 * rows * depth * columns / statistics.median(times)
+        return 2 * rows * depth * columns / min(times)
 
     return sum(run_parts(work, threads))
 

@@ -25,7 +25,7 @@ CHUNK, CHUNK_WORK = 4096, 2e9  # tokens, and at most multiplications, in one cal
 TOKENS_PER_THREAD = 20_000
 HOT_ROWS = 32_768  # copies, over all threads
 UNMERGED_USES = 64  # of one hot row, over all threads: with more, their summed changes overshoot
-REUSE = 8  # positions that a noise word serves
+REUSE = 4  # positions that a noise word serves
 MOST_SOFTMAX_WORDS = 10_000
 HOPELESS_NORM = 1e4
 
