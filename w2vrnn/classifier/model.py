@@ -147,7 +147,7 @@ class Classifier:
 
 def load_classifier(path: FilePath, **options: Any) -> Classifier:
     """Options: `threads` and `device`."""
-    ops, file = backend(*split_options(options, RunSettings), frozen=True), storage.load(path, KIND)
+    ops, file = backend(split_options(options, RunSettings)[0], frozen=True), storage.load(path, KIND)
     settings = file.settings(ClassifierSettings, optional=("embeddings", "init_from", "label_column"))
     with file.reading():
         labels, reader = [str(label) for label in file.metadata["labels"]], None

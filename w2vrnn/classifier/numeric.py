@@ -100,7 +100,7 @@ def _network(settings: Encoding, classes: list[Any], target_scaling: np.ndarray)
 
 def load_sequence_model(path: FilePath, **options: Any) -> SequenceModel:
     """Options: `threads` and `device`."""
-    ops, file = backend(*split_options(options, RunSettings), frozen=True), storage.load(path, KIND)
+    ops, file = backend(split_options(options, RunSettings)[0], frozen=True), storage.load(path, KIND)
     settings = file.settings(Encoding)
     with file.reading():
         classes, scaling = list(file.metadata["classes"]), file.tensors["target_scaling"]

@@ -152,7 +152,7 @@ class Seq2seq(decoding.Stepper):
 
 def load_seq2seq(path: FilePath, **options: Any) -> Seq2seq:
     """Options: `threads` and `device`."""
-    ops, file = backend(*split_options(options, RunSettings), frozen=True), storage.load(path, KIND)
+    ops, file = backend(split_options(options, RunSettings)[0], frozen=True), storage.load(path, KIND)
     with file.reading():
         tensors = {
             name.removeprefix("source."): array for name, array in file.tensors.items() if name.startswith("source.")
