@@ -19,7 +19,8 @@ def test_functions_match_numpy_and_write_no_further():
     x = np.linspace(-30, 30, 1003, dtype=np.float32)
     out, exact = np.full((4, len(x)), 7, np.float32), x.astype(float)
     functions(x, out.ravel())
-    np.testing.assert_allclose(out[:2], [np.exp(exact), 1 / (1 + np.exp(-exact))], rtol=1e-6)
+    # Without fused multiply-add, reducing x near 30 alone rounds by 1e-6.
+    np.testing.assert_allclose(out[:2], [np.exp(exact), 1 / (1 + np.exp(-exact))], rtol=2e-6)
     np.testing.assert_allclose(out[2], np.tanh(exact), atol=3e-7)
     assert (out[3] == 7).all()
 
