@@ -23,6 +23,10 @@ OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nr
 KERNEL_SOURCE = re.compile(rb"^(from|import) (numba|w2vrnn\.compute(\.| import .*)(jit|simd|formulas))", re.MULTILINE)
 
 
+def cache_root() -> Path:
+    return Path(os.environ.get("W2VRNN_CACHE") or platformdirs.user_cache_dir("w2vrnn", appauthor=False))
+
+
 @cache
 def cache_folder() -> Path:
     """Named by all kernel sources, since Numba notices neither edits to a callee's file nor changed options."""
@@ -30,8 +34,7 @@ def cache_folder() -> Path:
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         if KERNEL_SOURCE.search(source := path.read_bytes()) or path.name == "formulas.py":
             digest.update(source)
-    root = os.environ.get("W2VRNN_CACHE") or platformdirs.user_cache_dir("w2vrnn", appauthor=False)
-    return Path(root, "kernels", digest.hexdigest()[:16])
+    return cache_root() / "kernels" / digest.hexdigest()[:16]
 
 
 class _Locator(caching._CacheLocator):

@@ -171,7 +171,6 @@ def _binary(emit: Callable[[Builder, Value, Value], Value]) -> Any:
 exp = _unary(_emit_exp)
 sqrt = _unary(lambda builder, x: emit_call(builder, f"llvm.sqrt.v{LANES}f32", FLOATS, [x]))
 maximum = _binary(_emit_maximum)
-minimum = _binary(_emit_minimum)
 lane_sum = _unary(lambda builder, x: _emit_fold(builder, x, lambda builder, a, b: builder.fadd(a, b)), types.float32)
 lane_max = _unary(lambda builder, x: _emit_fold(builder, x, _emit_maximum), types.float32)
 

@@ -1,6 +1,5 @@
 """Text becomes integers once: the encoded corpus, which is memory-mapped when it is large."""
 
-import os
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -9,8 +8,8 @@ from dataclasses import dataclass
 from typing import IO
 
 import numpy as np
-import platformdirs
 
+from w2vrnn.compute.jit import cache_root
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.text import sources
 from w2vrnn.text.codec import Codec
@@ -53,8 +52,8 @@ class IdStore:
 def _scratch_file() -> IO[bytes]:
     """In the cache folder if it can be, because the system's temporary folder is often held in memory."""
     with suppress(OSError):
-        folder = os.environ.get("W2VRNN_CACHE") or platformdirs.user_cache_dir("w2vrnn", appauthor=False)
-        os.makedirs(folder, exist_ok=True)
+        folder = cache_root()
+        folder.mkdir(parents=True, exist_ok=True)
         return tempfile.TemporaryFile(dir=folder)
     return tempfile.TemporaryFile()
 
