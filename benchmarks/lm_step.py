@@ -14,8 +14,8 @@ from w2vrnn.compute import host, product
 from w2vrnn.compute.memory import aligned_zeros
 from w2vrnn.compute.threads import available_cores, run_parts
 from w2vrnn.lm import presets
+from w2vrnn.lm.job import LanguageModelJob
 from w2vrnn.lm.settings import Architecture, Recipe
-from w2vrnn.lm.training import LanguageModelJob
 from w2vrnn.nn.cells import CELLS
 from w2vrnn.nn.settings import Descent
 from w2vrnn.nn.training import Trainer

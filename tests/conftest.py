@@ -1,6 +1,7 @@
 import itertools
 import json
 import signal
+from unittest import mock
 
 import pytest
 from click.testing import CliRunner
@@ -58,14 +59,14 @@ def stop_after():
 
     def context(name, reports):
         count = itertools.count(1)
+        advance = progress.Task.advance
 
-        class Stopper(progress.Task):
-            def advance(self, amount, **figures):
-                super().advance(amount)
-                if self.name == name and next(count) == reports:
-                    signal.raise_signal(signal.SIGINT)
+        def stopping(task, amount, **figures):
+            advance(task, amount)
+            if task.name == name and next(count) == reports:
+                signal.raise_signal(signal.SIGINT)
 
-        return progress.listening(Stopper)
+        return mock.patch.object(progress.Task, "advance", stopping)
 
     return context
 

@@ -1,5 +1,6 @@
 import errno
 import os
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 import w2vrnn
-from w2vrnn import storage
+from w2vrnn import drafts, storage
 from w2vrnn.errors import W2vrnnError
 
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -24,7 +25,7 @@ def test_a_strided_tensor_is_saved_by_value_and_mapped_back():
 
 def test_earlier_files_are_kept_as_numbered_backups():
     for text, overwrite in ("first", False), ("second", False), ("third", False), ("fourth", True):
-        with storage.replacing("m.txt", overwrite) as draft:
+        with drafts.replacing("m.txt", overwrite) as draft:
             draft.write_text(text)
     assert {path.name: path.read_text() for path in Path().iterdir()} == {
         "m.1.txt": "first",
@@ -79,3 +80,22 @@ def test_a_model_that_contradicts_its_settings_never_reaches_a_kernel(change):
     storage.save("bad", "lm", file.metadata | {"settings": file.metadata["settings"] | change}, file.tensors)
     with pytest.raises(W2vrnnError, match="damaged"):
         w2vrnn.load_lm("bad")
+
+
+def test_only_an_abandoned_draft_of_the_same_file_is_removed():
+    names = [".m.w2vrnn-draft-old", ".m.w2vrnn-draft-new", ".other.w2vrnn-draft-old"]
+    for name in names:
+        Path(name).mkdir()
+        Path(name, "m").touch()
+        for path in (name, f"{name}/m") if name.endswith("old") else ():
+            os.utime(path, (0, 0))
+    drafts.check_writable("m")
+    assert sorted(path.name for path in Path().iterdir()) == names[1:]
+
+
+def test_ctrl_c_waits_for_the_final_save(monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(drafts, "_sync_folder", lambda folder: None)
+    with pytest.raises(KeyboardInterrupt, match="saved as m"):
+        w2vrnn.train_embeddings(["a b c"], "m")
+    assert w2vrnn.load_vectors("m").words == ["a", "b", "c"]

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from w2vrnn.lm.sampling import sample as sample
     from w2vrnn.lm.sampling import samples as samples
     from w2vrnn.lm.sampling import stream_samples as stream_samples
+    from w2vrnn.lm.scoring import filter_lines as filter_lines
     from w2vrnn.lm.scoring import rescore as rescore
     from w2vrnn.lm.scoring import score as score
     from w2vrnn.lm.training import train_lm as train_lm
@@ -35,8 +36,8 @@ if TYPE_CHECKING:
     from w2vrnn.seq2seq.model import load_seq2seq as load_seq2seq
     from w2vrnn.seq2seq.model import translate as translate
     from w2vrnn.seq2seq.training import train_seq2seq as train_seq2seq
+    from w2vrnn.text.counting import build_vocab as build_vocab
     from w2vrnn.text.datasets import download_dataset as download_dataset
-    from w2vrnn.text.prepare import build_vocab as build_vocab
 
 __version__ = "0.1.0"
 
@@ -55,6 +56,7 @@ _MODULES = {
     "train_ngram": "lm.kneser_ney",
     "predict": "lm.sampling",
     "samples": "lm.sampling",
+    "filter_lines": "lm.scoring",
     "rescore": "lm.scoring",
     "score": "lm.scoring",
     "train_lm": "lm.training",
@@ -73,7 +75,7 @@ _MODULES = {
     "translate": "seq2seq.model",
     "train_seq2seq": "seq2seq.training",
     "download_dataset": "text.datasets",
-    "build_vocab": "text.prepare",
+    "build_vocab": "text.counting",
 }
 __all__ = list(_MODULES)
 

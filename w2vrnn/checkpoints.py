@@ -1,66 +1,91 @@
-"""A training run's checkpoint, which lies beside its output until the run has ended."""
+"""Where a training run is saved: its checkpoint, which lies beside its output until the run has ended."""
 
 import json
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from w2vrnn import storage
+from w2vrnn import drafts, storage
+from w2vrnn.compute.ranks import ALONE, Ranks
+from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError, W2vrnnError
-from w2vrnn.progress import StopRequest
+from w2vrnn.progress import StopRequest, deferred_stop
 from w2vrnn.settings import CheckpointSettings, seconds
-from w2vrnn.storage import FilePath, ModelFile
+from w2vrnn.storage import ModelFile
 
 
 class Checkpoints:
-    """With no `output`, nothing is written. Creating one checks, before any long work, that the run can be saved."""
+    """Creating one checks, before any long work, that the run can be saved.
 
-    def __init__(self, output: FilePath | None, settings: CheckpointSettings) -> None:
-        self.path = Path(f"{os.fspath(output)}.checkpoint") if output else None
-        self.interval, self.resume = seconds(settings.checkpoint_every), settings.resume
+    With no `output`, nothing is written. Of several `ranks`, only the first reads and writes.
+    """
+
+    def __init__(self, output: FilePath | None, settings: CheckpointSettings, ranks: Ranks = ALONE) -> None:
+        self.ranks = ranks
+        self.output = None if ranks.rank else output
+        self.path = Path(f"{os.fspath(self.output)}.checkpoint") if self.output else None
+        self.interval = seconds(settings.checkpoint_every)
+        self.resume = settings.resume and not ranks.rank
         self.ours = False  # another run's checkpoint is never replaced without a backup, or removed
         self.identity: dict[str, Any] = {}
         self.written = time.monotonic()
-        if output:
-            storage.check_writable(output)
+        if self.output:
+            drafts.check_writable(self.output)
         if self.resume and not (self.path and self.path.exists()):
             raise W2vrnnError(f"There is no checkpoint at {self.path} to resume. Name the first run's output with -o.")
 
     def begin(self, identity: Mapping[str, Any]) -> ModelFile | None:
         """Notes the corpus and settings that define the run. If it resumes, returns a checkpoint that has the same."""
         self.identity = json.loads(json.dumps(identity))
+        if changes := self._differences(
+            self.ranks.gather(self.identity)[0], "{name} is {ours} here and {theirs} there"
+        ):
+            raise W2vrnnError(f"This rank differs from rank 0: {changes}. Give all the same files and options.")
         if not (self.resume and self.path):
             return None
         file = storage.load(self.path, "checkpoint")
         with file.reading():
-            saved = file.metadata["identity"]
-            changes = [
-                f"{name.replace('_', '-')} was {saved.get(name)} and is now {value}"
-                for name, value in self.identity.items()
-                if saved.get(name) != value
-            ]
+            changes = self._differences(file.metadata["identity"], "{name} was {theirs} and is now {ours}")
         if changes:
-            raise SettingsError(f"Cannot resume: {'; '.join(changes)}. Repeat the first command, with --resume added.")
+            raise SettingsError(f"Cannot resume: {changes}. Repeat the first command, with --resume added.")
         self.ours = True
         return file
+
+    def _differences(self, other: Mapping[str, Any], template: str) -> str:
+        return "; ".join(
+            template.format(name=name.replace("_", "-"), ours=value, theirs=other.get(name))
+            for name, value in self.identity.items()
+            if other.get(name) != value
+        )
 
     @property
     def due(self) -> bool:
         return self.path is not None and time.monotonic() - self.written >= self.interval
+
+    def wanted(self, stop: StopRequest) -> bool:
+        """Whether to `write` now. A signal that reached one rank is passed to all."""
+        signals, due = zip(*self.ranks.gather((stop.signal_number, self.due)))
+        if any(signals):
+            stop.signal_number = max(signals)
+        return any(signals) or any(due)
 
     def write(self, metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray], stop: StopRequest) -> None:
         """Also ends the run, if `stop` asks for it."""
         if self.path:
             storage.save(self.path, "checkpoint", {"identity": self.identity, **metadata}, tensors, self.ours)
             self.ours, self.written = True, time.monotonic()
-        if stop:
+        if any(self.ranks.gather(bool(stop))):
             advice = f" Progress is in {self.path}: repeat the command with --resume to go on." if self.path else ""
             raise stop.error("Stopped." + advice)
 
-    def remove(self) -> None:
-        if self.path and self.ours:
-            self.path.unlink(missing_ok=True)
+    def finish(self, save: Callable[[FilePath, bool], None], overwrite: bool) -> None:
+        """Saves the model in place of the checkpoint. Ctrl-C waits for that."""
+        if self.output and self.path:
+            with deferred_stop(f"Stopped, after the model was saved as {self.output}."):
+                save(self.output, overwrite)
+                if self.ours:
+                    self.path.unlink(missing_ok=True)

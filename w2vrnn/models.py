@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from w2vrnn import storage
 from w2vrnn.compute.threads import available_cores
+from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings import formats
 from w2vrnn.embeddings.loading import load_vectors
-from w2vrnn.embeddings.vectors import WordVectors
+from w2vrnn.embeddings.vectors import WordVectors, checked
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.settings import RunSettings
-from w2vrnn.storage import FilePath
 from w2vrnn.text import files
 from w2vrnn.text.vocabulary import escaped
 
@@ -35,7 +35,7 @@ def export(
         raise SettingsError("To export a language model's word vectors, give the path of its file.")
     vectors = model if isinstance(model, WordVectors) else load_vectors(model)
     words = list(map(escaped, vectors.words)) if vectors.tokenizer.name == "char" else vectors.words
-    return formats.write(words, vectors.vectors, output, format, overwrite)
+    return formats.write(words, checked(vectors.vectors), output, format, overwrite)
 
 
 def _export_lm(model: Any, output: FilePath, format: str, overwrite: bool) -> list[Path]:

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from w2vrnn import storage
+from w2vrnn import drafts, storage
+from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.embeddings.vectors import WordVectors, unit
 from w2vrnn.errors import SettingsError, W2vrnnError, import_extra
 from w2vrnn.progress import log
-from w2vrnn.storage import FilePath
 
 if TYPE_CHECKING:
     from w2vrnn.seq2seq.model import Seq2seq
@@ -28,7 +28,7 @@ def _figure(width: float, height: float, output: FilePath) -> Any:
 
 
 def _save(figure: Any, output: FilePath, overwrite: bool) -> None:
-    with storage.replacing(output, overwrite) as draft:
+    with drafts.replacing(output, overwrite) as draft:
         figure.savefig(draft, format=Path(output).suffix[1:].lower())
 
 
@@ -77,7 +77,9 @@ def plot_words(
         raise SettingsError(f"A map takes 2 to {MOST_WORDS:,} words, of at least two dimensions.")
     units = unit(np.array([vectors[word] for word in words]))
     left, strengths, _ = np.linalg.svd(units - units.mean(axis=0), full_matrices=False)
-    points, axes, families = left[:, :2] * strengths[:2], figure.subplots(), _fonts_for("".join(words))
+    points = left[:, :2] * strengths[:2]
+    axes = figure.subplots()
+    families = _fonts_for("".join(words))
     axes.scatter(*points.T, s=10, color="tab:blue")
     axes.set(xticks=[], yticks=[], title="Word vectors, by their first two principal components")
     axes.margins(0.08)
@@ -106,7 +108,8 @@ def _place_apart(labels: Sequence[Any]) -> None:
         boxes = box.extents + np.tile(shifts, 2)
         sides = np.minimum(boxes[:, None, 2:], taken[:, 2:]) - np.maximum(boxes[:, None, :2], taken[:, :2])
         best = np.maximum(sides, 0).prod(axis=2).sum(axis=1).argmin()
-        label.xyann, taken = tuple(3 + shifts[best] / scale), np.vstack([taken, boxes[best]])
+        label.xyann = tuple(3 + shifts[best] / scale)
+        taken = np.vstack([taken, boxes[best]])
 
 
 def plot_attention(model: "Seq2seq | FilePath", output: FilePath, text: str, *, overwrite: bool = False) -> None:
@@ -116,10 +119,8 @@ def plot_attention(model: "Seq2seq | FilePath", output: FilePath, text: str, *, 
     figure = _figure(8, 5, output)
     source, target, weights = (model if isinstance(model, Seq2seq) else load_seq2seq(model)).attention(text)
     figure.set_size_inches(max(3 + len(source) / 3, 6), max(2 + len(target) / 3, 4))
-    axes, style = (
-        figure.subplots(),
-        {"fontfamily": _fonts_for("".join(source + target)), "parse_math": False, "usetex": False},
-    )
+    axes = figure.subplots()
+    style = {"fontfamily": _fonts_for("".join(source + target)), "parse_math": False, "usetex": False}
     figure.colorbar(axes.imshow(weights, cmap="Blues", vmin=0, vmax=1), label="attention", shrink=0.7)
     axes.set_xticks(range(len(source)), source, rotation=90 * (max(map(len, source[:-1]), default=0) > 1), **style)
     axes.set_yticks(range(len(target)), target, **style)

@@ -30,12 +30,14 @@ class Task:
         """The work has ended, finished or not."""
 
 
-_listener: ContextVar[Callable[[str, float | None, str, float], Task]] = ContextVar("listener", default=Task)
+Listener = Callable[[str, float | None, str, float], Task]
+_listener: ContextVar[Listener] = ContextVar("listener", default=Task)
+listener = _listener.get
 
 
 @contextmanager
-def listening(listener: Callable[[str, float | None, str, float], Task]) -> Iterator[None]:
-    token = _listener.set(listener)
+def listening(new: Listener) -> Iterator[None]:
+    token = _listener.set(new)
     try:
         yield
     finally:
@@ -44,7 +46,7 @@ def listening(listener: Callable[[str, float | None, str, float], Task]) -> Iter
 
 @contextmanager
 def task(name: str, total: float | None, unit: str, done: float = 0) -> Iterator[Task]:
-    current = _listener.get()(name, total, unit, done)
+    current = listener()(name, total, unit, done)
     try:
         yield current
     finally:
@@ -60,12 +62,15 @@ class StopRequest:
         return self.signal_number != 0
 
     def error(self, message: str) -> Interrupted:
-        return Interrupted(message, self.signal_number)
+        return Interrupted(message, self.signal_number or signal.SIGINT)
 
 
 @contextmanager
-def deferred_stop() -> Iterator[StopRequest]:
-    """Holds back the first Ctrl-C or SIGTERM, so that a loop can end its step and write a checkpoint."""
+def deferred_stop(message: str = "Stopped.") -> Iterator[StopRequest]:
+    """Holds back the first Ctrl-C or SIGTERM, so that a loop can end its step and write a checkpoint.
+
+    If the block does not act on it, it ends with `message`.
+    """
     request = StopRequest()
 
     def note(number: int, frame: FrameType | None) -> None:
@@ -81,4 +86,4 @@ def deferred_stop() -> Iterator[StopRequest]:
         for number, handler in previous.items():
             signal.signal(number, handler)
     if request:
-        raise request.error("Stopped.")
+        raise request.error(message)

@@ -109,6 +109,11 @@ class RunSettings(Settings):
 
 
 @dataclass(frozen=True)
+class ClusterSettings(Settings):
+    distributed: bool = setting(False, "Share the work among the ranks that mpiexec starts. Needs mpi4py.")
+
+
+@dataclass(frozen=True)
 class CheckpointSettings(Settings):
     checkpoint_every: str = setting("5m", "Time between checkpoints.", metavar="TIME")
     resume: bool = setting(False, "Continue from the checkpoint beside the output file.")

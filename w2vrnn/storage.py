@@ -1,13 +1,10 @@
-"""The model file: one safetensors file that describes itself. Also the safe writing of any output file."""
+"""The model file: one safetensors file that describes itself."""
 
 import dataclasses
-import itertools
 import json
 import math
 import mmap
 import os
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,15 +15,14 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from w2vrnn.drafts import FilePath, replacing
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.progress import log
 from w2vrnn.settings import Settings
 
 FORMAT_VERSION = 1
 METADATA_KEY = "w2vrnn"
 DTYPES = {"F32": "<f4", "F64": "<f8", "I32": "<i4", "I64": "<i8", "U8": "u1", "U32": "<u4", "U64": "<u8"}
 
-FilePath = str | os.PathLike[str]
 Saved = TypeVar("Saved", bound=Settings)
 
 
@@ -51,6 +47,27 @@ class ModelFile:
             raise self.damaged(f"its tensor {name!r} is missing or does not fit its settings")
         return array
 
+    def finite(self, name: str, shape: tuple[int | None, ...], dtype: type = np.float32) -> np.ndarray:
+        """`tensor`, after reading all its values."""
+        array = self.tensor(name, shape, dtype)
+        if not (np.isfinite(array.min(initial=0)) and np.isfinite(array.max(initial=0))):
+            raise self.damaged(f"its tensor {name!r} holds numbers that are not finite")
+        return array
+
+    def amount(self, name: str, kind: type = int) -> Any:
+        """A number in the metadata that cannot be negative."""
+        value = self.metadata.get(name)
+        if type(value) not in (int, kind) or not 0 <= value < 2**62:  # type: ignore[operator]
+            raise self.damaged(f"its {name} is missing or out of range")
+        return value
+
+    def history(self, key: str) -> list[dict[str, float]]:
+        """Entries of numbers, each of which has `key`."""
+        entries = self.metadata.get("history", [])
+        if not all(key in entry and all(type(value) in (int, float) for value in entry.values()) for entry in entries):
+            raise self.damaged("its history is incomplete")
+        return list(entries)
+
     def settings(self, kind: type[Saved], optional: tuple[str, ...] = ()) -> Saved:
         with self.reading():
             values = {field.name: self.metadata["settings"][field.name] for field in dataclasses.fields(kind)}
@@ -70,36 +87,51 @@ class ModelFile:
         """Reports metadata that is missing or of the wrong form as damage."""
         try:
             yield
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
             raise self.damaged(f"its description is incomplete ({error})") from error
 
 
 def is_model_file(path: FilePath) -> bool:
-    """Whether the file starts as a safetensors file does: a 64-bit length, then JSON."""
+    """Whether the file starts as a safetensors file does: a 64-bit length, then JSON. A pipe is left unread."""
+    if not os.path.isfile(path):
+        return False
     with open(path, "rb") as file:
         return file.read(9)[4:] == b"\0\0\0\0{"
+
+
+def missing(path: FilePath, what: str) -> W2vrnnError:
+    others = sorted(str(each) for each in Path(path).parent.glob("*.safetensors") if not each.stem[-1:].isdecimal())
+    choice = f" Models beside it: {', '.join(others[:6])}." if others else ""
+    return W2vrnnError(f"There is no {what} at {path}. Train one first, or name another file with -m.{choice}")
 
 
 def load(path: FilePath, *kinds: str) -> ModelFile:
     """Opens a model of one of `kinds`, or of any kind if none is given."""
     path = Path(path)
     if not path.is_file():
-        raise W2vrnnError(f"There is no model at {path}. Train one first, or name another file.")
+        raise missing(path, "model")
     if not is_model_file(path):
         raise W2vrnnError(f"{path} is not a w2vrnn model: it is no safetensors file.")
     try:
         with safetensors.safe_open(path, "numpy") as checked:
             metadata = json.loads((checked.metadata() or {})[METADATA_KEY])
-        version, kind = int(metadata.pop("format_version")), str(metadata.pop("kind"))
+        version = int(metadata.pop("format_version"))
+        kind = str(metadata.pop("kind"))
     except safetensors.SafetensorError as error:
         raise W2vrnnError(f"{path} is truncated or damaged ({error}). Copy or train it again.") from error
-    except (KeyError, ValueError, TypeError, AttributeError) as error:
+    except (KeyError, ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise W2vrnnError(f"{path} is a safetensors file, but not a w2vrnn model.") from error
     if version > FORMAT_VERSION:
         raise W2vrnnError(f"{path} has format {version}, newer than this w2vrnn's {FORMAT_VERSION}. Upgrade w2vrnn.")
     if kinds and kind not in kinds:
         raise W2vrnnError(f"{path} holds a model of kind {kind!r}, and this needs {' or '.join(map(repr, kinds))}.")
-    return ModelFile(path, kind, metadata, _map_tensors(path))
+    file = ModelFile(path, kind, metadata, {})
+    with file.reading():
+        file.tensors.update(_map_tensors(path))
+        parts = [metadata.get("settings", {}), metadata.get("training", {}), *metadata.get("history", [])]
+        if version < 1 or not all(isinstance(part, dict) for part in parts):
+            raise file.damaged("its description is malformed")
+    return file
 
 
 def _map_tensors(path: Path) -> dict[str, np.ndarray]:
@@ -131,53 +163,3 @@ def save_tensors(path: FilePath, header: dict[str, str], tensors: Mapping[str, n
             safetensors.numpy.save_file(contiguous, draft, header)
         except safetensors.SafetensorError as error:
             raise OSError(str(error)) from error
-
-
-def check_writable(path: FilePath) -> None:
-    """Fails now, before any long work, if `path` could not be written later."""
-    with _draft_beside(Path(path)):
-        pass
-
-
-@contextmanager
-def replacing(path: FilePath, overwrite: bool = False) -> Iterator[Path]:
-    """Yields a draft to write, which becomes `path` only if the block succeeds.
-
-    A file already there is kept as a numbered backup, unless `overwrite` is set.
-    """
-    target = Path(path).resolve() if Path(path).is_symlink() else Path(path)
-    with _draft_beside(target) as draft:
-        draft.touch()
-        usual_mode = draft.stat().st_mode
-        yield draft
-        with open(draft, "rb+") as file:
-            os.fsync(file.fileno())
-        draft.chmod(target.stat().st_mode if target.exists() else usual_mode)
-        if target.exists() and not overwrite:
-            keep_backup(target)
-        os.replace(draft, target)
-
-
-@contextmanager
-def _draft_beside(target: Path) -> Iterator[Path]:
-    if target.exists() and not target.is_file():
-        raise W2vrnnError(f"Cannot write {target}: it is a folder or a device. Name a file.")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".w2vrnn-", dir=target.parent) as folder:
-            yield Path(folder, target.name)
-    except OSError as error:
-        raise W2vrnnError(
-            f"Cannot write {target}: {error.strerror or error}. Free space, or choose another place."
-        ) from error
-
-
-def keep_backup(target: Path) -> None:
-    """Gives the file a second, numbered name. It keeps the first, so there is no moment without it."""
-    names = (target.with_name(f"{target.stem}.{number}{target.suffix}") for number in itertools.count(1))
-    backup = next(name for name in names if not os.path.lexists(name))
-    try:
-        os.link(target, backup)
-    except OSError:  # FAT and some network file systems have no links
-        shutil.copy2(target, backup)
-    log.info("Kept the earlier %s as %s", target, backup)

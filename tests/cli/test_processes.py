@@ -4,11 +4,12 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from w2vrnn.cli.main import main
+from w2vrnn import storage
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -26,9 +27,8 @@ def finish(process, input=None, code=0):
     return output, messages
 
 
-@pytest.mark.parametrize("name", main.commands)
-def test_help_opens_with_an_example(cli, name):
-    assert cli(name, "--help").stdout.split("\n")[2].startswith(f"  Example: w2vrnn {name}")
+def tensors(path):
+    return {name: array.tobytes() for name, array in storage.load(path).tensors.items()}
 
 
 def test_help_needs_no_numpy_and_queries_no_numba():
@@ -70,12 +70,9 @@ def test_pipes_are_utf8_in_an_ascii_locale():
     "command", [["train-lm", "--max-steps", "5"], ["train-embeddings", "--epochs", "1", "--threads", "1"]], ids=str
 )
 def test_weights_do_not_depend_on_the_hash_seed(command):
-    from w2vrnn import storage
-
     for seed in "12":
         finish(start(*command, "-o", seed, PYTHONHASHSEED=seed))
-    first, second = ({name: array.tobytes() for name, array in storage.load(seed).tensors.items()} for seed in "12")
-    assert first == second
+    assert tensors("1") == tensors("2")
 
 
 @posix
@@ -99,3 +96,49 @@ def test_a_closed_pipe_ends_quietly(cli):
     process.stdout.close()
     assert process.stderr.read() == ""
     assert process.wait() in (0, 1)
+
+
+@posix
+def test_a_run_killed_while_saving_resumes_to_the_same_weights():
+    Path("c.txt").write_text("a b c d e f\nb a d\n" * 200)
+    command = ["train-lm", "c.txt", "--hidden", "64", "--max-steps", "400", "--threads", "1"]
+    finish(start(*command, "-o", "unbroken"))
+    process = start(*command, "-o", "m", "--checkpoint-every", "0.001s")
+    while process.poll() is None and not (Path("m.checkpoint").exists() and list(Path().glob(".m.checkpoint*"))):
+        time.sleep(0.001)
+    process.kill()
+    finish(process, code=-signal.SIGKILL)
+    finish(start(*command, "-o", "m", "--resume"))
+    assert tensors("m") == tensors("unbroken")
+
+
+@posix
+def test_ctrl_c_while_reading_leaves_no_file():
+    process = start("train-embeddings", "-", "-o", "out/m", W2VRNN_CACHE="cache", TMPDIR=".")
+    process.stdin.write("a b c d e f g h\n" * 800_000)
+    process.send_signal(signal.SIGINT)
+    assert finish(process, code=130)[1].endswith("Stopped.\n")
+    assert {path.name for path in [*Path().iterdir(), *Path().glob("*/*")]} <= {"out", "cache", "kernels"}
+
+
+def test_nothing_needs_posix_or_the_locales_encoding():
+    program = """
+import os, runpy, sys, warnings, w2vrnn.lm.training
+for name in "sched_getaffinity", "sysconf", "fork", "getuid":
+    vars(os).pop(name, None)
+def no_links(*paths):
+    raise OSError("this file system has no links")
+os.link = no_links
+warnings.filterwarnings("error", category=EncodingWarning, module="w2vrnn")
+from w2vrnn.cli.main import main
+for line in sys.argv[1:]:
+    main(line.split(), standalone_mode=False)
+"""
+    Path("c.txt").write_text("왕 é b\n" * 9, "utf-8")
+    lines = ["build-vocab c.txt"] * 2 + [
+        "train-embeddings *.txt --vocab models/vocab.txt",
+        "export -o v --format glove",
+    ]
+    lines += ["train-ngram c.txt", "export -o a --format arpa", "train-lm c.txt --max-steps 2", "score c.txt --mix a"]
+    subprocess.run([sys.executable, "-X", "warn_default_encoding", "-c", program, *lines], check=True)
+    assert Path("models/vocab.1.txt").read_bytes() == Path("models/vocab.txt").read_bytes()

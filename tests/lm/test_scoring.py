@@ -37,6 +37,19 @@ def test_filtering_prints_the_original_lines(halves, cli):
     assert cli("score", "-", "--max-perplexity", 4.5, input=" a  a \nb b\nzork\na\n").stdout == " a  a \na\n"
 
 
+@pytest.mark.parametrize(
+    ("header", "kept", "dropped"),
+    [
+        ("id,text\n", '1,"a\na"\n', "2,b b\n"),
+        ("id\ttext\n", '1\t"a\na"\n', "2\tb b\n"),
+        ("", '{"id": 1, "text": "a"}\n', '{"id": 2, "text": "b b"}\n'),
+    ],
+)
+def test_filtering_a_table_keeps_its_header_and_whole_rows(halves, cli, header, kept, dropped):
+    table = header + dropped + kept + dropped * 300 + kept
+    assert cli("score", "-", "--max-perplexity", 4.5, "--text-column", "text", input=table).stdout == header + kept * 2
+
+
 def test_nbest_lists(halves, cli):
     def run(text, *flags):
         return cli("score", "-", "--nbest", *flags, input=text).stdout.splitlines()

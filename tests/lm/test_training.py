@@ -159,3 +159,13 @@ def test_defaults_follow_the_size_of_the_corpus():
     assert tiny.architecture.hidden < usual.architecture.hidden
     assert tiny.recipe.dropout > usual.recipe.dropout > huge.recipe.dropout
     assert huge.descent.epochs == 1
+
+
+def test_a_run_stopped_while_validating_resumes_to_the_same_history(stop_after):
+    options = {"corpus": ["a b c d"] * 60, "valid": ["a b d c"] * 600, "hidden": 8, "epochs": 3}
+    unbroken = w2vrnn.train_lm(**options).model.details["history"]
+    with stop_after("Validating", 1), pytest.raises(KeyboardInterrupt):
+        w2vrnn.train_lm(output="m", **options)
+    assert w2vrnn.info("m.checkpoint")["history"] == []
+    resumed = w2vrnn.train_lm(output="m", resume=True, **options).model.details["history"]
+    assert [entry | {"seconds": 0} for entry in resumed] == [entry | {"seconds": 0} for entry in unbroken]

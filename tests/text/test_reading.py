@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import lzma
+import textwrap
 import zipfile
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pytest
 
 import w2vrnn
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.text import files, sources
+from w2vrnn.text import files, paragraphs, sources, tales
 from w2vrnn.text.settings import ReadSettings
 
 CLEAN = "나 는\n나 도\n"
@@ -144,7 +145,7 @@ def test_a_table_without_a_header_takes_a_number_and_prose_is_no_table():
 def test_paragraphs_join_wrapped_lines(size):
     text = "\n one\ntwo \n three\n \n\nfour  five\n\n"
     blocks = (text[at : at + size] for at in range(0, len(text), size))
-    assert "".join(sources.paragraphs(blocks)) == "one two three\nfour  five\n"
+    assert "".join(paragraphs.unwrapped(blocks)) == "one two three\nfour  five\n"
 
 
 def test_file_names_in_a_list_are_not_mistaken_for_text():
@@ -152,3 +153,18 @@ def test_file_names_in_a_list_are_not_mistaken_for_text():
     with pytest.raises(W2vrnnError, match=r"pathlib\.Path"):
         w2vrnn.build_vocab(["a.txt"])
     assert w2vrnn.build_vocab([Path("a.txt"), "y y", ["new york"]]).vocabulary.words[2:] == ["y", "x", "new_york"]
+
+
+def test_hard_wrapped_text_is_joined_and_other_text_is_not():
+    lines = tales.split("tales-en.toml", "train")[:400]
+    stories = [" ".join(lines[at : at + 8]) for at in range(0, 400, 8)]
+    Path("book").mkdir()
+    for name, some in ("a", stories[:25]), ("b", stories[25:]):
+        Path("book", name).write_text("\n\n".join(textwrap.fill(story, 70, break_on_hyphens=False) for story in some))
+
+    def line_ends(corpus, **options):
+        return w2vrnn.build_vocab(corpus, **options).vocabulary.counts[0]
+
+    assert line_ends("book") == 50
+    assert line_ends("book", unit="line") == line_ends("book", tokenizer="space") > 200
+    assert line_ends([line + "\n\n" * (n % 8 == 0) for n, line in enumerate(lines)]) == 400

@@ -63,7 +63,8 @@ def hashed_bags(texts: Sequence[str], tokenizer: Tokenizer) -> list[np.ndarray]:
     for start in range(0, len(texts), TEXTS_AT_ONCE):
         some = [tokenizer.tokens(" ".join(text.split())) for text in texts[start : start + TEXTS_AT_ONCE]]
         tokens = [token for each in some for token in each]
-        owners, words = np.repeat(np.arange(len(some)), list(map(len, some))), subwords.word_hashes(tokens)
+        owners = np.repeat(np.arange(len(some)), list(map(len, some)))
+        words = subwords.word_hashes(tokens)
         inside = owners[1:] == owners[:-1]
         pairs = words[:-1][inside] * np.uint32(0x01000193) + words[1:][inside]
         run_owners, runs = subwords.ngram_hashes(list(map(" ".join, some)), CHARACTER_LENGTHS, jamo=False)

@@ -13,12 +13,12 @@ from w2vrnn.classifier.network import BagNetwork, Network, RecurrentNetwork
 from w2vrnn.classifier.settings import ClassifierSettings
 from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.compute.backends import backend
+from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError
 from w2vrnn.nn.decoding import log_softmax
 from w2vrnn.nn.examples import by_length
 from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings, split_options
-from w2vrnn.storage import FilePath
 from w2vrnn.text import labelled, sources
 from w2vrnn.text.codec import Codec, Stored, restore_tokenizer, store_tokenizer
 from w2vrnn.text.sequences import LineEncoder, known_batches
@@ -33,10 +33,8 @@ BATCH_SIZE = 128
 
 def outputs(network: Network, ops: ArrayOps, data: examples.Sequences) -> np.ndarray:
     """The network's (examples, classes) outputs, in the examples' order."""
-    step, result = (
-        ops.replayed(lambda inputs: network.outputs(ops, inputs)),
-        np.empty((len(data.items), network.head.bias.shape[0]), np.float32),
-    )
+    step = ops.replayed(lambda inputs: network.outputs(ops, inputs))
+    result = np.empty((len(data.items), network.head.bias.shape[0]), np.float32)
     for rows in by_length(data.lengths, BATCH_SIZE) if len(data.items) else ():
         result[rows] = ops.to_host(step(data.batch(rows, ops.step_multiple).inputs))
     return result
@@ -46,7 +44,9 @@ class TokenReader:
     """Texts as the recurrent network takes them."""
 
     def __init__(self, codec: Codec) -> None:
-        self.codec, self.size, self.encode = codec, len(codec.vocabulary), LineEncoder(codec)
+        self.codec = codec
+        self.size = len(codec.vocabulary)
+        self.encode = LineEncoder(codec)
 
     def __call__(self, texts: Sequence[str], targets: np.ndarray) -> examples.Sequences:
         items = self.encode(texts)
@@ -64,12 +64,10 @@ class BagReader:
     """Texts as the bag network takes them. `buckets` are the hashes that have a row."""
 
     def __init__(self, tokenizer: Tokenizer, buckets: np.ndarray) -> None:
-        self.tokenizer, self.buckets, self.size, self.rows = (
-            tokenizer,
-            buckets,
-            len(buckets),
-            examples.bucket_rows(buckets),
-        )
+        self.tokenizer = tokenizer
+        self.buckets = buckets
+        self.size = len(buckets)
+        self.rows = examples.bucket_rows(buckets)
 
     def __call__(self, texts: Sequence[str], targets: np.ndarray) -> examples.Sequences:
         return examples.Bags(examples.known_features(examples.hashed_bags(texts, self.tokenizer), self.rows), targets)
@@ -101,13 +99,16 @@ class Report:
     """Those that training never saw. Their examples count as wrong."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Classifier:
     labels: list[str]
     reader: TokenReader | BagReader
     network: Network
     ops: ArrayOps
     details: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"<Classifier: {len(self.labels):,} labels>"
 
     def probabilities(self, texts: Sequence[str]) -> np.ndarray:
         """(texts, labels)"""
@@ -147,7 +148,8 @@ class Classifier:
 
 def load_classifier(path: FilePath, **options: Any) -> Classifier:
     """Options: `threads` and `device`."""
-    ops, file = backend(split_options(options, RunSettings)[0], frozen=True), storage.load(path, KIND)
+    ops = backend(split_options(options, RunSettings)[0], frozen=True)
+    file = storage.load(path, KIND)
     settings = file.settings(ClassifierSettings, optional=("embeddings", "init_from", "label_column"))
     with file.reading():
         labels, reader = [str(label) for label in file.metadata["labels"]], None

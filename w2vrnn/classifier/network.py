@@ -23,7 +23,8 @@ class Network(ABC):
 
     def _add_head(self, width: int, classes: int, squared: bool = False) -> None:
         weights = self.parameters.declare("output", classes, width, spread=width**-0.5)
-        self.head, self.squared = Softmax(weights, self.parameters.declare("output_bias", classes)), squared
+        self.head = Softmax(weights, self.parameters.declare("output_bias", classes))
+        self.squared = squared
 
     @abstractmethod
     def features(self, ops: ArrayOps, inputs: Inputs) -> Features: ...
@@ -65,7 +66,8 @@ class RecurrentNetwork(Network):
         return open_forget_gates(self.parameters.random(rng), *self.encoder.stacks)
 
     def features(self, ops: ArrayOps, inputs: Inputs) -> Features:
-        dropout, rates = Dropout(ops, inputs.get("seeds")), StackDropout(self.rate if self.embedding else 0, self.rate)
+        dropout = Dropout(ops, inputs.get("seeds"))
+        rates = StackDropout(self.rate if self.embedding else 0, self.rate)
         x, embedding_back = self.embedding(ops, inputs["ids"]) if self.embedding else (inputs["ids"], lambda d: None)
         outputs, summary, encoder_back = self.encoder(ops, x, inputs, dropout, rates)
         peaks, peaks_back = max_over_time(ops, outputs, inputs["mask"])

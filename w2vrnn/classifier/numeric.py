@@ -16,13 +16,13 @@ from w2vrnn.classifier.model import outputs
 from w2vrnn.classifier.network import RecurrentNetwork
 from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.compute.backends import backend
+from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.nn.decoding import log_softmax
 from w2vrnn.nn.examples import ExampleJob, complete, hold_out
 from w2vrnn.nn.settings import Descent, Encoding
 from w2vrnn.nn.training import Trainer
 from w2vrnn.settings import CheckpointSettings, RunSettings, inherit, split_options
-from w2vrnn.storage import FilePath
 
 KIND = "sequences"
 DEFAULTS = {"hidden": 32, "dropout": 0.0, "lr": 0.005, "weight_decay": 0.01, "batch_size": 32, "epochs": 10}
@@ -55,7 +55,7 @@ def _scaled(values: np.ndarray, scaling: np.ndarray) -> np.ndarray:
     return ((values - scaling[0]) / scaling[1]).astype(np.float32)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class SequenceModel:
     """It has `classes`, or predicts numbers if that is empty. Inputs and numbers are standardised inside."""
 
@@ -65,6 +65,9 @@ class SequenceModel:
     input_scaling: np.ndarray
     target_scaling: np.ndarray
     details: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"<SequenceModel: {f'{len(self.classes):,} classes' if self.classes else 'numbers'}>"
 
     def _outputs(self, sequences: Sequence[ArrayLike]) -> np.ndarray:
         items = [_scaled(array, self.input_scaling) for array in _arrays(sequences, self.input_scaling.shape[1])]
@@ -100,15 +103,18 @@ def _network(settings: Encoding, classes: list[Any], target_scaling: np.ndarray)
 
 def load_sequence_model(path: FilePath, **options: Any) -> SequenceModel:
     """Options: `threads` and `device`."""
-    ops, file = backend(split_options(options, RunSettings)[0], frozen=True), storage.load(path, KIND)
+    ops = backend(split_options(options, RunSettings)[0], frozen=True)
+    file = storage.load(path, KIND)
     settings = file.settings(Encoding)
     with file.reading():
-        classes, scaling = list(file.metadata["classes"]), file.tensors["target_scaling"]
-        network = _network(settings, classes, scaling)
+        classes = list(file.metadata["classes"])
+        target_scaling = file.finite("target_scaling", (2, *file.tensors["target_scaling"].shape[1:2]), np.float64)
+    input_scaling = file.finite("input_scaling", (2, settings.dim), np.float64)
+    if not (target_scaling.size and input_scaling[1].all()):
+        raise file.damaged("its scaling is empty")
+    network = _network(settings, classes, target_scaling)
     network.parameters.load(ops, file)
-    return SequenceModel(
-        network, ops, classes, file.tensor("input_scaling", (2, settings.dim), np.float64), scaling, file.details()
-    )
+    return SequenceModel(network, ops, classes, input_scaling, target_scaling, file.details())
 
 
 def train_sequence_model(
@@ -126,11 +132,9 @@ def train_sequence_model(
     """
     began = time.monotonic()
     settings, descent, saving, run = split_options(options, Encoding, Descent, CheckpointSettings, RunSettings)
-    checkpoints, arrays, answers = (
-        Checkpoints(output, saving),
-        _arrays(sequences),
-        np.asarray(targets, None if classes else np.float64),
-    )
+    checkpoints = Checkpoints(output, saving)
+    arrays = _arrays(sequences)
+    answers = np.asarray(targets, None if classes else np.float64)
     if (
         not 1 <= answers.ndim <= 2 - classes
         or not 0 < len(answers) == len(arrays)
@@ -141,7 +145,8 @@ def train_sequence_model(
             "Each needs one target, and no NaN."
         )
     rows = hold_out(len(arrays), run.seed)
-    scaling, target_scaling = _scaling(np.concatenate([arrays[row] for row in rows[0]])), np.ones(2)
+    scaling = _scaling(np.concatenate([arrays[row] for row in rows[0]]))
+    target_scaling = np.ones(2)
     if classes:
         names, places = np.unique(answers, return_inverse=True)
         labels, answers = names.tolist(), places.astype(np.int32)
@@ -153,7 +158,8 @@ def train_sequence_model(
     settings, descent = complete(
         inherit(settings, {"dim": scaling.shape[1]}, "The data"), descent, DEFAULTS, len(rows[0])
     )
-    network, described = _network(settings, labels, target_scaling), vars(settings) | vars(descent)
+    network = _network(settings, labels, target_scaling)
+    described = vars(settings) | vars(descent)
     job = ExampleJob(network, train, valid, settings.batch_size, descent.precision, run)
     job.hopeless_loss = 1e12  # an outlier's squared error can be huge
     identity = {
@@ -171,7 +177,5 @@ def train_sequence_model(
         target_scaling,
         {"settings": described, "history": record.history},
     )
-    if output:
-        model.save(output, overwrite)
-        checkpoints.remove()
+    checkpoints.finish(model.save, overwrite)
     return model

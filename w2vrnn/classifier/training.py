@@ -14,6 +14,7 @@ from w2vrnn.classifier import examples
 from w2vrnn.classifier.model import BagReader, Classifier, Report, TokenReader, build_network
 from w2vrnn.classifier.settings import ClassifierSettings
 from w2vrnn.compute.backends import backend
+from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.lm import recurrent, starting
@@ -23,7 +24,6 @@ from w2vrnn.nn.settings import Descent
 from w2vrnn.nn.training import Trainer
 from w2vrnn.progress import log
 from w2vrnn.settings import CheckpointSettings, RunSettings, inherit, split_options
-from w2vrnn.storage import FilePath
 from w2vrnn.text import datasets, labelled, prepare, sequences
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.labelled import Pairs
@@ -60,7 +60,8 @@ class _Start:
             settings.arch == "bow" and (settings.embeddings or settings.init_from)
         ):
             raise SettingsError("Give at most one of --embeddings and --init-from, and only with --arch rnn.")
-        self.settings, self.vectors = settings, load_vectors(settings.embeddings) if settings.embeddings else None
+        self.settings = settings
+        self.vectors = load_vectors(settings.embeddings) if settings.embeddings else None
         self.base: prepare.Base | None = None
         self.weights: dict[str, np.ndarray] = {}
         if self.vectors:
@@ -74,7 +75,8 @@ class _Start:
                 {name: value for name, value in vars(architecture).items() if name != "tie"},
                 settings.init_from,
             )
-            self.base, self.weights = (codec.tokenizer, codec.vocabulary.words), recurrent.read_weights(file, codec)
+            self.base = (codec.tokenizer, codec.vocabulary.words)
+            self.weights = recurrent.read_weights(file, codec)
 
     def apply(self, weights: dict[str, np.ndarray], codec: Codec) -> None:
         if self.vectors:
@@ -95,7 +97,8 @@ def _read(
         dataset = datasets.find(text.dataset)
         if not dataset.labels:
             raise SettingsError(f"The data set {dataset.name} has no labels. Take nsmc or sst2.")
-        text, label_first = datasets.with_settings(dataset, text), dataset.labels == "first"
+        text = datasets.with_settings(dataset, text)
+        label_first = dataset.labels == "first"
         roles = ("labelled_" * label_first + role for role in ("train", "valid", "test"))
         given = [
             dataset.fetch(role) if each is None and role in dataset.files else each for each, role in zip(given, roles)
@@ -141,13 +144,16 @@ def train_classifier(
     settings, descent, text, saving, run = split_options(
         options, ClassifierSettings, Descent, TextSettings, CheckpointSettings, RunSettings
     )
-    checkpoints, start, ops = Checkpoints(output, saving), _Start(settings), backend(run, frozen=True)
+    checkpoints = Checkpoints(output, saving)
+    start = _Start(settings)
+    ops = backend(run, frozen=True)
     (train, held_out, tested), text = _read(data, valid, test, text, settings.label_column)
     labels = _labels(train)
     if not held_out:
         train, held_out = ([train[row] for row in rows] for rows in hold_out(len(train), run.seed))
     log.info("%s examples of %d labels.", f"{len(train):,}", len(labels))
-    index, texts = {label: n for n, label in enumerate(labels)}, [each for each, _ in train]
+    index = {label: n for n, label in enumerate(labels)}
+    texts = [each for each, _ in train]
     known = [pair for pair in held_out if pair[1] in index]
     if not known:
         raise W2vrnnError(f"No validation example has one of the training labels, such as {labels[0]!r}.")
@@ -193,9 +199,7 @@ def train_classifier(
     record = Trainer(job, descent, checkpoints, began).fit(identity, initial_weights)
     details = {"settings": described, "training": {"examples": len(train), "seed": run.seed}, "history": record.history}
     model = Classifier(labels, reader, network, ops, details)
-    if output:
-        model.save(output, overwrite)
-        checkpoints.remove()
+    checkpoints.finish(model.save, overwrite)
     return TrainedClassifier(
         model, model.evaluate(held_out), model.evaluate(tested) if tested else None, time.monotonic() - began
     )

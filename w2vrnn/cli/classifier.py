@@ -8,6 +8,7 @@ import click
 from w2vrnn.classifier.settings import ClassifierSettings
 from w2vrnn.cli.options import (
     default_model,
+    file_option,
     model_option,
     output_options,
     report_options,
@@ -44,10 +45,10 @@ def _show(name: str, report: "Report") -> None:
 
 
 @click.command("train-classifier")
-@click.argument("data", required=False, metavar="[FILE]")
+@click.argument("data", required=False, type=click.Path(allow_dash=True), metavar="[FILE]")
 @output_options(default_model("classifier"))
-@click.option("--valid", metavar="FILE", help="Validation examples.  [default: a held-out 5%]")
-@click.option("--test", metavar="FILE", help="Examples to report on, at the end.")
+@file_option("--valid", help="Validation examples.  [default: a held-out 5%]")
+@file_option("--test", help="Examples to report on, at the end.")
 @settings_options(
     ClassifierSettings, Descent, CheckpointSettings, TextSettings, RunSettings, without=["unit", "keep_blank_lines"]
 )

@@ -19,7 +19,9 @@ On 17 million words of Wikipedia (a 31 MB download):
 
 @click.command()
 @click.option("--korean", is_flag=True, help="Use the Korean tales.")
-@click.option("--folder", default="models/demo", show_default=True, metavar="FOLDER", help="Where the demo's files go.")
+@click.option(
+    "--folder", default="models/demo", show_default=True, type=click.Path(file_okay=False), help="For its files."
+)
 @click.pass_context
 def demo(context: click.Context, korean: bool, folder: str) -> None:
     """\b

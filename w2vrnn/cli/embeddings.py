@@ -8,8 +8,10 @@ import click
 from w2vrnn.cli.options import (
     corpus_argument,
     default_model,
+    file_option,
     model_option,
     output_options,
+    prints_results,
     report_options,
     settings_options,
     stacked,
@@ -21,7 +23,7 @@ from w2vrnn.cli.output import padded, print_json, print_ranking
 from w2vrnn.embeddings.settings import ANALOGY_METHODS, TOP_WORDS, EmbeddingSettings
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.progress import log
-from w2vrnn.settings import CheckpointSettings, RunSettings
+from w2vrnn.settings import CheckpointSettings, ClusterSettings, RunSettings
 from w2vrnn.text.settings import ReadSettings, TextSettings
 
 if TYPE_CHECKING:
@@ -46,7 +48,7 @@ def _load(path: str) -> "WordVectors":
 @click.command("train-embeddings")
 @corpus_argument
 @output_options(default_model("embeddings"))
-@settings_options(EmbeddingSettings, CheckpointSettings, TextSettings, RunSettings)
+@settings_options(EmbeddingSettings, CheckpointSettings, TextSettings, RunSettings, ClusterSettings)
 @report_options
 def train_embeddings(as_json: bool, **options: Any) -> None:
     """\b
@@ -56,23 +58,15 @@ def train_embeddings(as_json: bool, **options: Any) -> None:
     """
     from w2vrnn.embeddings import training
 
+    prints = prints_results(options)
     vectors = training.train_embeddings(**options)
     figures, output = vectors.details["training"], options["output"]
-    if as_json:
-        print_json(
-            figures
-            | {
-                "vocabulary": len(vectors.words),
-                "dim": vectors.dim,
-                "history": vectors.details["history"],
-                "output": output,
-            }
-        )
-    else:
-        click.echo(
-            f"Wrote {len(vectors.words):,} vectors of {vectors.dim} dimensions to {output} "
-            f"after {figures['seconds']:.1f} s"
-        )
+    if prints and as_json:
+        history = vectors.details["history"]
+        print_json(figures | {"vocabulary": len(vectors), "dim": vectors.dim, "history": history, "output": output})
+    elif prints:
+        size = f"{len(vectors):,} vectors of {vectors.dim} dimensions"
+        click.echo(f"Wrote {size} to {output} after {figures['seconds']:.1f} s")
 
 
 @click.command()
@@ -175,9 +169,11 @@ def embed(text: Any, model: str, as_json: bool, **reading: Any) -> None:
 
 
 @click.command("eval-embeddings")
-@click.option("--analogies", metavar="FILE", help="Questions: lines of four words, under `: section` lines.")
-@click.option("--pairs", metavar="FILE", help="Lines of two words and a similarity score.")
-@click.option("--dataset", metavar="NAME", help="Take both from eval or eval-ko.  [default: eval, if no file is given]")
+@file_option("--analogies", help="Questions: lines of four words, under `: section` lines.")
+@file_option("--pairs", help="Lines of two words and a similarity score.")
+@click.option(
+    "--dataset", type=click.Choice(["eval", "eval-ko"]), help="Take both from it.  [default: eval, if no file is given]"
+)
 @click.option(
     "--top-words", type=click.IntRange(1), default=TOP_WORDS, show_default=True, help="Analogies use only these."
 )

@@ -11,9 +11,11 @@ from w2vrnn.cli.options import (
     as_paths,
     corpus_argument,
     default_model,
+    file_option,
     model_option,
     output_options,
     precision_option,
+    prints_results,
     report_options,
     settings_options,
     top_option,
@@ -22,18 +24,16 @@ from w2vrnn.cli.options import (
 from w2vrnn.cli.output import print_json, print_ranking
 from w2vrnn.lm.settings import Architecture, NgramSettings, Recipe, Writing
 from w2vrnn.nn.settings import Descent, Search
-from w2vrnn.settings import CheckpointSettings, RunSettings
+from w2vrnn.settings import CheckpointSettings, ClusterSettings, RunSettings
 from w2vrnn.text.settings import TextSettings
 
 
 @click.command("train-lm")
 @corpus_argument
 @output_options(default_model("lm"))
-@click.option(
-    "--valid", multiple=True, callback=as_paths, metavar="FILE", help="Validation text.  [default: a held-out 5%]"
-)
-@click.option("--test", multiple=True, callback=as_paths, metavar="FILE", help="Text to score once, at the end.")
-@settings_options(Recipe, Architecture, Descent, CheckpointSettings, TextSettings, RunSettings)
+@file_option("--valid", multiple=True, callback=as_paths, help="Validation text.  [default: a held-out 5%]")
+@file_option("--test", multiple=True, callback=as_paths, help="Text to score once, at the end.")
+@settings_options(Recipe, Architecture, Descent, CheckpointSettings, TextSettings, RunSettings, ClusterSettings)
 @report_options
 def train_lm(as_json: bool, **options: Any) -> None:
     """\b
@@ -44,9 +44,14 @@ def train_lm(as_json: bool, **options: Any) -> None:
     """
     from w2vrnn.lm import training
 
+    prints = prints_results(options)
     result = training.train_lm(**options)
+    if not prints:
+        return
     if as_json:
-        figures = {name: value for name, value in vars(result).items() if name != "model"}
+        figures = result.model.details["training"] | {
+            name: each for name, each in vars(result).items() if name != "model"
+        }
         print_json(figures | {"vocabulary": len(result.model.codec.vocabulary), "output": options["output"]})
         return
     click.echo(f"Validation perplexity {result.valid_perplexity:.2f}")
@@ -69,7 +74,8 @@ def train_ngram(as_json: bool, **options: Any) -> None:
     from w2vrnn.lm import kneser_ney
 
     model = kneser_ney.train_ngram(**options)
-    starts, figures = model.trie.order_starts.tolist(), model.details["training"]
+    starts = model.trie.order_starts.tolist()
+    figures = model.details["training"]
     if as_json:
         ngrams = [last - first for first, last in itertools.pairwise(starts)]
         print_json(figures | {"vocabulary": starts[1], "ngrams": ngrams, "output": options["output"]})
@@ -94,6 +100,7 @@ def sample(model: str, prompt: str, interactive: bool, as_json: bool, **options:
     """
     from w2vrnn.lm import loading, sampling
 
+    options["skip"] = typed_text(options["skip"])
     Search(**{name: options[name] for name in vars(Search())})  # bad settings are reported before the model is read
     loaded = loading.load_lm(model, **{name: options.pop(name) for name in ("threads", "device", "precision")})
     for text in _typed_lines() if interactive else [typed_text(prompt)]:

@@ -2,10 +2,9 @@
 
 import atexit
 import gc
-import importlib
 import io
+import itertools
 import os
-import pkgutil
 import signal
 import sys
 from types import FrameType
@@ -13,11 +12,31 @@ from typing import Any, NoReturn
 
 import click
 
-from w2vrnn import __version__, cli
+from w2vrnn import __version__
+from w2vrnn.cli import classifier, demo, embeddings, lm, models, scoring, seq2seq, text
 from w2vrnn.errors import Interrupted, SettingsError, W2vrnnError
+
+SECTIONS = {
+    "To begin with": [demo, text],
+    "Word vectors": [embeddings],
+    "Language models": [lm, scoring],
+    "Classifiers and translation": [classifier, seq2seq],
+    "Any model": [models],
+}
+
+
+def summary(command: click.Command) -> str:
+    """Help opens with an example; this is the sentence after it."""
+    return " ".join(str(command.help).split("\n\n")[1].split()).split(". ")[0].rstrip(".") + "."
 
 
 class Commands(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, modules in SECTIONS.items():
+            with formatter.section(title):
+                commands = [command for module in modules for command in module.COMMANDS]
+                formatter.write_dl([(f"{command.name:<16}", summary(command)) for command in commands])
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -46,10 +65,9 @@ def main() -> None:
     """
 
 
-for _module in pkgutil.iter_modules(cli.__path__, f"{cli.__name__}."):
-    for _command in getattr(importlib.import_module(_module.name), "COMMANDS", ()):
-        # Help opens with an example; the list of commands shows the sentence after it.
-        _command.short_help = _command.help.split("\n\n")[1].split(". ")[0].strip(" .\n") + "."
+for _module in itertools.chain.from_iterable(SECTIONS.values()):
+    for _command in _module.COMMANDS:
+        _command.short_help = summary(_command)
         main.add_command(_command)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from w2vrnn.cli.options import default_model, model_option, output_options, report_options
+from w2vrnn.cli.options import default_model, file_option, model_option, output_options, report_options, typed_text
 from w2vrnn.cli.output import print_json
 from w2vrnn.embeddings.settings import EXPORT_FORMATS
 
@@ -13,7 +13,7 @@ LM_FORMATS = {"arpa": "ngram", "torch": "lm"}
 
 def _wrote(paths: list[Any], as_json: bool) -> None:
     names = list(map(str, paths))
-    print_json({"files": names}) if as_json else click.echo(f"Wrote {' and '.join(names)}")
+    print_json({"output": names[0], "files": names}) if as_json else click.echo(f"Wrote {' and '.join(names)}")
 
 
 def _plain(value: Any) -> str:
@@ -23,8 +23,8 @@ def _plain(value: Any) -> str:
 
 
 @click.command()
-@click.argument("file", required=False)
-@click.option("-m", "--model", metavar="FILE", help="The model to describe; the same as FILE.")
+@click.argument("file", required=False, type=click.Path())
+@file_option("-m", "--model", help="The model to describe; the same as FILE.")
 @report_options
 def info(file: str | None, model: str | None, as_json: bool) -> None:
     """\b
@@ -52,7 +52,7 @@ def info(file: str | None, model: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.option("-m", "--model", metavar="FILE", help="The model to read.  [default: that of the format's kind]")
+@file_option("-m", "--model", help="The model to read.  [default: that of the format's kind]")
 @click.option(
     "--format",
     type=click.Choice([*EXPORT_FORMATS, *LM_FORMATS]),
@@ -84,7 +84,7 @@ def plot() -> None:
 
 
 @plot.command(short_help="Draw a two-dimensional map of words.")
-@click.argument("words", nargs=-1)
+@click.argument("words", type=typed_text, nargs=-1)
 @click.option(
     "--top", type=click.IntRange(2), default=100, show_default=True, help="Frequent words to map, if none is given."
 )
@@ -120,7 +120,7 @@ def training(as_json: bool, **options: Any) -> None:
 
 
 @plot.command(short_help="Draw where a sequence-to-sequence model looks.")
-@click.argument("text")
+@click.argument("text", type=typed_text)
 @model_option("seq2seq")
 @output_options("attention.png")
 @report_options

@@ -1,6 +1,7 @@
 """Options that commands share, and options derived from settings classes."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +13,9 @@ from w2vrnn.settings import Settings, flag, value_type
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Decorator = Callable[[Command], Command]
+
+
+file_option = functools.partial(click.option, type=click.Path(), metavar="FILE")  # the type lets a shell complete it
 
 
 def typed_text(argument: str) -> str:
@@ -36,11 +40,21 @@ def settings_options(*classes: type[Settings], only: Collection[str] = (), witho
     )
 
 
+def dataset_names(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    from w2vrnn.text.datasets import catalogue
+
+    return [name for name in catalogue() if name.startswith(start)]
+
+
 def _option(field: dataclasses.Field[Any]) -> Decorator:
     details, kind = field.metadata, value_type(field)
     form: dict[str, Any] = {"is_flag": True}
     if kind is not bool:
         form = {"type": click.Choice(details["choices"]) if "choices" in details else kind}
+    if "FILE" in details.get("metavar", ""):
+        form["type"] = click.Path()
+    if field.name == "dataset":
+        form["shell_complete"] = dataset_names
     return click.option(
         *details.get("flags", flag(field.name)).split(),
         field.name,
@@ -69,6 +83,17 @@ precision_option = click.option(
 )
 
 
+def prints_results(options: dict[str, Any]) -> bool:
+    """Of a trainer's ranks, only the first does."""
+    if not options["distributed"]:
+        return True
+    from w2vrnn.compute.ranks import MpiRanks
+
+    if Path("-") in [path for name in ("corpus", "valid", "test") for path in options.get(name) or ()]:
+        raise click.UsageError("With --distributed every rank reads the text, so it cannot be standard input.")
+    return MpiRanks().rank == 0
+
+
 def text_argument(required: bool) -> Decorator:
     metavar = "FILE..." if required else "[FILE]..."
     return click.argument(
@@ -81,9 +106,7 @@ def default_model(kind: str) -> str:
 
 
 def model_option(kind: str) -> Decorator:
-    return click.option(
-        "-m", "--model", default=default_model(kind), show_default=True, metavar="FILE", help="The model to read."
-    )
+    return file_option("-m", "--model", default=default_model(kind), show_default=True, help="The model to read.")
 
 
 def _file_name(context: click.Context, parameter: click.Parameter, name: str) -> str:
@@ -96,7 +119,7 @@ def output_options(default: str | None) -> Decorator:
     """-o, which is required if there is no default, and --overwrite."""
     value: dict[str, Any] = {"required": True} if default is None else {"default": default, "show_default": True}
     return stacked(
-        click.option("-o", "--output", metavar="FILE", callback=_file_name, help="The file to write.", **value),
+        file_option("-o", "--output", callback=_file_name, help="The file to write.", **value),
         click.option("--overwrite", is_flag=True, help="Replace a file already there, instead of keeping a backup."),
     )
 

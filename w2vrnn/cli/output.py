@@ -98,7 +98,9 @@ class Lines(progress.Task):
         super().advance(amount)
         now = time.monotonic()
         if not self.due:  # the time before the first report may have gone to compiling
-            self.began, self.done_before, self.due = now, self.done, now + FIRST_LINE_SECONDS
+            self.began = now
+            self.done_before = self.done
+            self.due = now + FIRST_LINE_SECONDS
         if now < self.due or self.done == self.done_before:
             return
         self.due = now + LINE_SECONDS
@@ -114,7 +116,8 @@ class Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        tqdm.write(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), sys.stderr)
+        label = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(label + self.format(record), sys.stderr)
 
 
 @contextmanager

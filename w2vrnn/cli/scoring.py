@@ -3,12 +3,15 @@
 import dataclasses
 import math
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from w2vrnn.cli.options import (
     as_paths,
+    dataset_names,
+    file_option,
     model_option,
     precision_option,
     report_options,
@@ -26,10 +29,8 @@ if TYPE_CHECKING:
 
 scoring_options = stacked(
     model_option("lm"),
-    click.option("--mix", metavar="MODEL", help="Another language model to mix in, such as an n-gram one."),
-    click.option(
-        "--valid", multiple=True, callback=as_paths, metavar="FILE", help="Other text, to fit the mixture's weights on."
-    ),
+    file_option("--mix", metavar="MODEL", help="Another language model to mix in, such as an n-gram one."),
+    file_option("--valid", multiple=True, callback=as_paths, help="Other text, to fit the mixture's weights on."),
     settings_options(ReadSettings, RunSettings, without=["seed"]),
     report_options,
 )
@@ -37,7 +38,12 @@ scoring_options = stacked(
 
 @click.command()
 @text_argument(required=False)
-@click.option("--dataset", metavar="NAME", help="Score this data set's test split, and tune on its validation split.")
+@click.option(
+    "--dataset",
+    metavar="NAME",
+    shell_complete=dataset_names,
+    help="Score this data set's test split, and tune on its validation split.",
+)
 @click.option("--independent-lines", is_flag=True, help="Start each line from a fresh state.")
 @settings_options(Mixing)
 @scoring_options
@@ -79,7 +85,7 @@ def _formatted(line: "LineScore", as_json: bool, **more: Any) -> str:
 @click.option(
     "--max-perplexity",
     type=click.FloatRange(1),
-    help="Print the lines themselves, if they are at most this perplexing.",
+    help="Print the lines or table rows themselves, if they are at most this perplexing.",
 )
 @click.option("--nbest", is_flag=True, help="Each line is an identifier and a hypothesis, as for rnnlm.")
 @click.option("--best", is_flag=True, help="With --nbest, print only each list's identifier and winner.")
@@ -102,6 +108,7 @@ def score(max_perplexity: float | None, nbest: bool, best: bool, as_json: bool, 
         raise click.UsageError("--max-perplexity must be a number.")
     if nbest and max_perplexity:
         raise click.UsageError("Give --nbest or --max-perplexity, not both.")
+    rows: Iterator[str]
     if nbest:
         lists = scoring.rescore(**options, **rescoring)
         chosen = (each for group in lists for each in ([max(group, key=lambda each: each.total)] if best else group))
@@ -111,9 +118,12 @@ def score(max_perplexity: float | None, nbest: bool, best: bool, as_json: bool, 
             else _formatted(each.score, as_json, id=each.identifier, text=each.score.text, total=each.total)
             for each in chosen
         )
-    elif max_perplexity:
+    elif max_perplexity and as_json:
         kept = (line for line in scoring.score(**options) if line.perplexity <= max_perplexity)
-        rows = (_formatted(line, True, text=line.text) if as_json else line.text for line in kept)
+        rows = (_formatted(line, True, text=line.text) for line in kept)
+    elif max_perplexity:
+        del options["per_token"]
+        rows = scoring.filter_lines(max_perplexity=max_perplexity, **options)
     else:
         rows = (_formatted(line, as_json) for line in scoring.score(**options))
     piped = "-" in map(str, options["text"])  # the other end may wait for each answer

@@ -6,6 +6,7 @@ import click
 
 from w2vrnn.cli.options import (
     default_model,
+    file_option,
     model_option,
     output_options,
     report_options,
@@ -35,18 +36,15 @@ def _described(agreement: "Agreement") -> str:
 
 
 @click.command("train-seq2seq")
-@click.argument("data", nargs=-1, callback=_one_or_two, metavar="[SOURCE [TARGET]]")
+@click.argument("data", nargs=-1, type=click.Path(allow_dash=True), callback=_one_or_two, metavar="[SOURCE [TARGET]]")
 @output_options(default_model("seq2seq"))
-@click.option(
+@file_option(
     "--valid",
     multiple=True,
     callback=_one_or_two,
-    metavar="FILE",
     help="Validation examples; give it twice for two files.",
 )
-@click.option(
-    "--test", multiple=True, callback=_one_or_two, metavar="FILE", help="Examples to translate at the end; likewise."
-)
+@file_option("--test", multiple=True, callback=_one_or_two, help="Examples to translate at the end; likewise.")
 @settings_options(
     Seq2seqSettings,
     PairSettings,
@@ -68,7 +66,8 @@ def train_seq2seq(as_json: bool, **options: Any) -> None:
 
     result = training.train_seq2seq(**options)
     if as_json:
-        figures = {"valid_perplexity": result.valid_perplexity, **(vars(result.test) if result.test else {})}
+        figures: dict[str, Any] = {"valid_perplexity": result.valid_perplexity}
+        figures |= {f"test_{name}": getattr(result.test, name, None) for name in ("exact_match", "bleu")}
         print_json(figures | {"seconds": result.seconds, "output": options["output"]})
         return
     click.echo(
@@ -82,9 +81,7 @@ def train_seq2seq(as_json: bool, **options: Any) -> None:
 @text_argument(required=True)
 @model_option("seq2seq")
 @click.option("--beam", type=int, default=1, show_default=True, help="Candidates to search with; 1 is greedy.")
-@click.option(
-    "--reference", metavar="FILE", help="Right answers: print the exact match and BLEU instead of the translations."
-)
+@file_option("--reference", help="Right answers: print the exact match and BLEU instead of the translations.")
 @settings_options(ReadSettings, RunSettings, without=["seed"])
 @report_options
 def translate(reference: str | None, as_json: bool, **options: Any) -> None:

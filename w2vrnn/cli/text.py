@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from w2vrnn.cli.options import corpus_argument, output_options, report_options, settings_options
+from w2vrnn.cli.options import corpus_argument, dataset_names, output_options, report_options, settings_options
 from w2vrnn.cli.output import print_json
 from w2vrnn.text.settings import TextSettings
 
@@ -21,10 +21,10 @@ def build_vocab(as_json: bool, **options: Any) -> None:
     Count the tokens of a corpus. CORPUS is files, folders, compressed files or - for standard input.
     The output has a `word count` line for each, most frequent first; ties go to the one seen first.
     """
-    from w2vrnn.text import prepare
+    from w2vrnn.text import counting
     from w2vrnn.text.vocabulary import FIRST_WORD
 
-    report = prepare.build_vocab(**options)
+    report = counting.build_vocab(**options)
     size, output = len(report.vocabulary) - FIRST_WORD, options["output"]
     if as_json:
         print_json({"tokens": report.tokens, "vocabulary": size, "coverage": report.coverage, "output": output})
@@ -33,7 +33,7 @@ def build_vocab(as_json: bool, **options: Any) -> None:
 
 
 @click.command()
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=dataset_names)
 @report_options
 def datasets(name: str | None, as_json: bool) -> None:
     """\b

@@ -49,7 +49,8 @@ def _arrivals(typing: Any, counters: Any, at: Any) -> Any:
 def meet(counters: np.ndarray, group: int, parties: int) -> None:
     """Waits for the other threads of `group`. It soon yields, in case one of them is waiting for this core."""
     if parties > 1:
-        goal, spins = (_arrive(counters, group * SPACING) // parties + 1) * parties, 0
+        goal = (_arrive(counters, group * SPACING) // parties + 1) * parties
+        spins = 0
         while _arrivals(counters, group * SPACING) < goal and not _arrivals(counters, 1):
             spins += 1
             if spins > SPINS:

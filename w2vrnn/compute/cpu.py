@@ -92,7 +92,8 @@ class CpuOps(ArrayOps):
                 for call in tape:
                     call()
                 return result
-            held, self._tape = {name: array.copy() for name, array in inputs.items()}, []
+            held = {name: array.copy() for name, array in inputs.items()}
+            self._tape = []
             try:
                 result = step(held)
                 recorded.clear()
@@ -127,7 +128,8 @@ class CpuOps(ArrayOps):
 
     def _pack(self, matrix: Array, gates: int) -> Panels:
         (depth, columns), (source, *strides) = matrix.shape, _strided(matrix)
-        size, count = panel_size(depth, self.narrow), panel_count(columns // gates, gates)
+        size = panel_size(depth, self.narrow)
+        count = panel_count(columns // gates, gates)
         words = self.empty(count * size)
         self._spread(
             lambda first, last: product.pack(
@@ -139,8 +141,12 @@ class CpuOps(ArrayOps):
         return Panels(words, size)
 
     def matmul(self, left: Array, right: Panels, out: Array, add: Array = None) -> Array:
-        (rows, depth), columns, (source, row_stride, depth_stride) = left.shape, out.shape[1], _strided(left)
-        target, addend, add_stride = _flat(out), _flat(add), columns if add is out else 0
+        rows, depth = left.shape
+        columns = out.shape[1]
+        source, row_stride, depth_stride = _strided(left)
+        target = _flat(out)
+        addend = _flat(add)
+        add_stride = columns if add is out else 0
         shares = _grid(rows, columns, self._parts(max(rows, ROWS) * depth * columns, PRODUCTS_PER_THREAD), ROWS)
 
         calls = [
@@ -180,7 +186,8 @@ class CpuOps(ArrayOps):
         return np.einsum("nd,nd->n", a, b)
 
     def dropout_mask(self, shape: tuple[int, ...], rate: float, seed: Array) -> Array:
-        mask, numbers = self.empty(*shape), (np.uint32(rate * 2**32), np.float32(1 / (1 - rate)), seed[0])
+        mask = self.empty(*shape)
+        numbers = (np.uint32(rate * 2**32), np.float32(1 / (1 - rate)), seed[0])
         self._spread(
             lambda first, last: rowwise.fill_mask(_flat(mask), first, last, *numbers), mask.size, mask.size, 16
         )
@@ -217,7 +224,8 @@ class CpuOps(ArrayOps):
     def log_partition(
         self, features: Array, weights: Array, bias: Array, skip: Array, own: Array, gradients: Sequence[Array] = ()
     ) -> Array:
-        totals, height = self.empty(len(features)), max(SOFTMAX_ELEMENTS // len(weights), 64)
+        totals = self.empty(len(features))
+        height = max(SOFTMAX_ELEMENTS // len(weights), 64)
         for top in range(0, len(features), height):
             some = slice(top, top + height)
             with self.scratch():
@@ -228,7 +236,10 @@ class CpuOps(ArrayOps):
     def _log_partition(
         self, features: Array, weights: Array, bias: Array, skip: Array, own: Array, gradients: Sequence[Array]
     ) -> Array:
-        (tokens, depth), words, narrow, keep = features.shape, len(weights), self.narrow, bool(gradients)
+        tokens, depth = features.shape
+        words = len(weights)
+        narrow = self.narrow
+        keep = bool(gradients)
         parts = self._parts(tokens * depth * words, PRODUCTS_PER_THREAD)
         width = round_up(-(-words // round_up(-(-words // SOFTMAX_BLOCK), parts)), PANEL)
         blocks = -(-words // width)
@@ -248,7 +259,8 @@ class CpuOps(ArrayOps):
         if gradients:
             factors /= total
             factors[factors < 1e-12] = 0  # products with them would be denormal, and slow
-            right, shares = self._pack(features, 1).words, [gradients[0], *self.empty(parts - 1, tokens, depth)]
+            right = self._pack(features, 1).words
+            shares = [gradients[0], *self.empty(parts - 1, tokens, depth)]
 
             def backward(part: int) -> None:
                 arrays = (

@@ -23,9 +23,14 @@ def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
 
 
+def installed_memory() -> float:
+    """In bytes. Windows refuses an allocation that it cannot honour, so there no figure is needed."""
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else math.inf
+
+
 def require_memory(size: float, what: str, remedy: str) -> None:
-    """Refuses a job of `size` bytes that the machine cannot hold. Windows refuses the allocation itself."""
-    if hasattr(os, "sysconf") and size > (installed := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
+    """Refuses a job of `size` bytes that the machine cannot hold."""
+    if size > (installed := installed_memory()):
         raise W2vrnnError(
             f"{what} needs about {size / 1e9:,.1f} GB of memory, and this machine has {installed / 1e9:,.1f}. {remedy}"
         )

@@ -66,7 +66,8 @@ def pack(
         for start in range(0, depth, 16 * step):
             for slot in range(first * VECTORS, last * VECTORS):
                 column = slot // gates * LANES
-                origin, to = at + slot % gates * columns + column, slot // VECTORS * size + slot % VECTORS * LANES
+                origin = at + slot % gates * columns + column
+                to = slot // VECTORS * size + slot % VECTORS * LANES
                 for k in range(start, min(start + 16 * step, depth), step):
                     words = _words_across(
                         source, origin + k * depth_stride, depth_stride, depth - k, columns - column, narrow
@@ -75,10 +76,8 @@ def pack(
         return
     for slot in range(first * VECTORS, last * VECTORS):
         column = slot // gates * LANES
-        origin, to = (
-            at + (slot % gates * columns + column) * column_stride,
-            slot // VECTORS * size + slot % VECTORS * LANES,
-        )
+        origin = at + (slot % gates * columns + column) * column_stride
+        to = slot // VECTORS * size + slot % VECTORS * LANES
         for k in range(0, depth, LANES * step):
             for lane in range(LANES):
                 remaining = depth - k if column + lane < columns else 0
@@ -150,9 +149,11 @@ def multiply(
             corner = left_at + top * left_stride + k * depth_stride, left_stride, depth_stride
             row_stride, word_stride = _copy_left(left, corner, height, part, narrow, scratch)
             for column in range(0, columns, PANEL):
-                panel, width = right_at + column // PANEL * size + (k >> narrow) * PANEL, columns - column
+                panel = right_at + column // PANEL * size + (k >> narrow) * PANEL
+                width = columns - column
                 for row in range(0, height, ROWS):
-                    count, to = min(ROWS, height - row), out_at + (top + row) * out_stride + column
+                    count = min(ROWS, height - row)
+                    to = out_at + (top + row) * out_stride + column
                     base = add_at + (top + row) * add_stride + column
                     # The last panel may be too narrow for a tile, which then goes through scratch.
                     target, target_at, target_stride = (

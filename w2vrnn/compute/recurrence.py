@@ -140,8 +140,11 @@ def run_forward(
     weights, bias, own, inputs, carry, states, outputs, saved = arrays
     (steps, batch, width), (top, bottom, first, last, group, parties) = shape, share
     gate_names, state_names, saved_names, own_names = _names(cell)
-    gates, size, plane = len(gate_names), panel_size(width, narrow), (steps + 1) * batch * width
-    columns, weights_at = panel_count(last - first, gates) * PANEL, first // PANEL * gates * size
+    gates = len(gate_names)
+    size = panel_size(width, narrow)
+    plane = (steps + 1) * batch * width
+    columns = panel_count(last - first, gates) * PANEL
+    weights_at = first // PANEL * gates * size
     for t in range(span[0], span[1]):
         previous = (t * batch + top) * width, width, 1
         multiply(
@@ -210,7 +213,8 @@ def run_backward(
                 _scatter(d_old, d_state, row * width + unit, batch * width, count)
                 _scatter(d_mine, d_own, token * len(own_names) * width + unit, width, count)
         meet(counters, group, parties)
-        left, mine = ((t * batch + top) * depth, depth, 1), (top * width + first, width)
+        left = ((t * batch + top) * depth, depth, 1)
+        mine = (top * width + first, width)
         multiply(
             d_recurrent,
             left,

@@ -42,7 +42,8 @@ def exponentiate(
             packed,
         )
         for top in range(0, tokens, BLOCK_ROWS):
-            height, at = min(BLOCK_ROWS, tokens - top), (block * tokens + top) * width if keep else 0
+            height = min(BLOCK_ROWS, tokens - top)
+            at = (block * tokens + top) * width if keep else 0
             multiply(
                 features,
                 (top * depth, depth, 1),
@@ -70,7 +71,8 @@ def exponentiate(
                     power = exp(load(powers, column) - peak)
                     store(powers, column, power)
                     total += power
-                peaks[block * tokens + token], sums[block * tokens + token] = peak, lane_sum(total)
+                peaks[block * tokens + token] = peak
+                sums[block * tokens + token] = lane_sum(total)
                 at += width
 
 
@@ -94,7 +96,8 @@ def spread_gradients(arrays: tuple[Flat, ...], shape: Shape, first: int, last: i
             packed,
         )
         for top in range(0, tokens, GRADIENT_ROWS):
-            height, at = min(GRADIENT_ROWS, tokens - top), (block * tokens + top) * width
+            height = min(GRADIENT_ROWS, tokens - top)
+            at = (block * tokens + top) * width
             for row in range(height):
                 factor = splat(factors[block * tokens + top + row])
                 for column in range(0, columns, LANES):
@@ -106,7 +109,8 @@ def spread_gradients(arrays: tuple[Flat, ...], shape: Shape, first: int, last: i
                         columns - column,
                         load_some(d_bias, word + column, columns - column) + chance,
                     )
-            to, so_far = (top * depth, depth), (top * depth if block > first else -1, depth)
+            to = (top * depth, depth)
+            so_far = (top * depth if block > first else -1, depth)
             multiply(
                 powers,
                 (at, width, 1),

@@ -146,7 +146,8 @@ def transpose_block(typing: Any, array: Any, at: Any) -> Any:
     def emit(context: Any, builder: Builder, signature: Any, values: Any) -> None:
         places = [builder.add(values[1], values[1].type(row * PANEL)) for row in range(LANES)]
         addresses = [emit_address(context, builder, array, values[0], place, place.type(LANES)) for place in places]
-        block, size = [simd.emit_load(builder, address) for address in addresses], LANES // 2
+        block = [simd.emit_load(builder, address) for address in addresses]
+        size = LANES // 2
         while size:
             upper = [lane + LANES - size if lane & size else lane for lane in range(LANES)]
             lower = [lane + LANES if lane & size else lane + size for lane in range(LANES)]

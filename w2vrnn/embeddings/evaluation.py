@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.embeddings.settings import TOP_WORDS
 from w2vrnn.embeddings.vectors import COSMUL_EPSILON, WordVectors, check_method, unit
 from w2vrnn.errors import SettingsError, W2vrnnError
-from w2vrnn.storage import FilePath
 from w2vrnn.text import files
 
 CANDIDATES_AT_ONCE, QUESTIONS_AT_ONCE = 32_768, 2000
@@ -102,12 +102,11 @@ def _first_rows(vectors: WordVectors, top_words: int) -> tuple[dict[str, int], n
 def _answers(units: np.ndarray, first_rows: np.ndarray, questions: np.ndarray, method: str) -> np.ndarray:
     """For each a, b, c: the word nearest to b - a + c. Questions share words, so each word's cosines are found once."""
     words, places = np.unique(questions, return_inverse=True)
-    best, answers = np.full(len(questions), -np.inf), np.full(len(questions), -1)
+    best = np.full(len(questions), -np.inf)
+    answers = np.full(len(questions), -1)
     for start in range(0, len(units), CANDIDATES_AT_ONCE):
-        cosines, candidates = (
-            units[words] @ units[start : start + CANDIDATES_AT_ONCE].T,
-            first_rows[start : start + CANDIDATES_AT_ONCE],
-        )
+        cosines = units[words] @ units[start : start + CANDIDATES_AT_ONCE].T
+        candidates = first_rows[start : start + CANDIDATES_AT_ONCE]
         if method == "3cosmul":
             cosines = np.log((1 + np.maximum(cosines, -1)) / 2 + COSMUL_EPSILON)
         own = [np.flatnonzero(candidates == word) for word in words]
@@ -129,7 +128,9 @@ def _score(correct: int, answered: int, asked: int, sections: dict[str, AnalogyS
 def score_analogies(
     vectors: WordVectors, sections: dict[str, list[list[str]]], top_words: int, method: str
 ) -> AnalogyScore:
-    (rows, first_rows), units, scores = _first_rows(vectors, top_words), unit(vectors.vectors[:top_words]), {}
+    rows, first_rows = _first_rows(vectors, top_words)
+    units = unit(vectors.vectors[:top_words])
+    scores = {}
     for name, questions in sections.items():
         known = np.array([[rows[word] for word in words] for words in questions if all(word in rows for word in words)])
         parts = (known[start : start + QUESTIONS_AT_ONCE] for start in range(0, len(known), QUESTIONS_AT_ONCE))
@@ -184,7 +185,8 @@ def eval_embeddings(
         entry = datasets.find(dataset or "eval")
         if "analogies" not in entry.files:
             raise SettingsError(f"The data set {entry.name} has no questions. Take eval or eval-ko.")
-        analogies, pairs = analogies or entry.fetch("analogies"), pairs or entry.fetch("pairs")
+        analogies = analogies or entry.fetch("analogies")
+        pairs = pairs or entry.fetch("pairs")
     return Evaluation(
         score_analogies(vectors, read_analogies(analogies, encoding), top_words, method) if analogies else None,
         score_pairs(vectors, read_pairs(pairs, encoding)) if pairs else None,

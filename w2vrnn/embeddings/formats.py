@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from w2vrnn import storage
+from w2vrnn import drafts
+from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings.settings import EXPORT_FORMATS
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.progress import log
-from w2vrnn.storage import FilePath
 from w2vrnn.text import files
 
 HEADER = re.compile(rb"\s*(\d+) +(\d+) *\r?\n")
@@ -66,7 +66,9 @@ def _is_numbers(fields: Sequence[bytes]) -> bool:
 
 
 def _binary_rows(blocks: Iterable[bytes], dim: int, path: FilePath) -> Iterator[Rows]:
-    row, rest, count = re.compile(rb"\n?([^ \n]{0,%d}+) (.{%d})" % (LONGEST_KEY, 4 * dim), re.DOTALL), b"", 0
+    row = re.compile(rb"\n?([^ \n]{0,%d}+) (.{%d})" % (LONGEST_KEY, 4 * dim), re.DOTALL)
+    rest = b""
+    count = 0
     for block in blocks:
         data, at, found = rest + block, 0, []
         while match := row.match(data, at):
@@ -94,14 +96,16 @@ def _text_rows(blocks: Iterable[bytes], dim: int, path: FilePath, number: int) -
             )
         rows = [line.rstrip(b" \r").partition(b" ") for line in lines if line.strip(b" \r")]
         try:
-            keys, values = [row[0] for row in rows], _parse([row[2] for row in rows], dim)
+            keys = [row[0] for row in rows]
+            values = _parse([row[2] for row in rows], dim)
         except ValueError:
             careful = [
                 _careful_row(line, dim, f"{path}, line {n:,}")
                 for n, line in enumerate(lines, number)
                 if line.strip(b" \r")
             ]
-            keys, values = [key for key, _ in careful], np.array([row for _, row in careful])
+            keys = [key for key, _ in careful]
+            values = np.array([row for _, row in careful])
         number += len(lines)
         with np.errstate(over="ignore"):
             yield keys, values.astype("<f4").tobytes()
@@ -159,7 +163,7 @@ def write(
             f"The {format} format cannot hold the key {bad!r}, because of its white space. Nothing was written."
         )
     paths, dim = [Path(path)], vectors.shape[1]
-    with storage.replacing(path, overwrite) as draft, open(draft, "wb") as file:
+    with drafts.replacing(path, overwrite) as draft, open(draft, "wb") as file:
         if format.startswith("word2vec"):
             file.write(b"%d %d\n" % (len(words), dim))
         if format == "word2vec-bin":
@@ -171,7 +175,7 @@ def write(
             template = b"\t".join([b"%.9g"] * dim) + b"\n"
             file.writelines(template % tuple(row.tolist()) for row in vectors)
             paths.append(Path(path).with_suffix(".labels.tsv"))
-            with storage.replacing(paths[1], overwrite) as labels:
+            with drafts.replacing(paths[1], overwrite) as labels:
                 labels.write_bytes("\n".join([*words, ""]).encode())
         else:
             template = b"%b" + b" %.9g" * dim + b"\n"  # nine digits give a float32 back exactly

@@ -16,7 +16,7 @@ from w2vrnn.embeddings.word2vec import Word2Vec
 from w2vrnn.errors import SettingsError
 from w2vrnn.settings import RunSettings
 from w2vrnn.text.corpus import Corpus
-from w2vrnn.text.vocabulary import EOS, UNK
+from w2vrnn.text.vocabulary import EOS
 
 CHUNK, GROUP = 256, 6
 CHUNKS_PER_LAUNCH = 24  # for each warp
@@ -242,15 +242,9 @@ class GpuWord2Vec(Word2Vec):
 
     def _damping(self) -> list[np.ndarray]:
         """Weights for changes to each input member and each output row, which fall as more warps hold it at once."""
-        model, counts = self.model, self.corpus.counts
-        shares = counts * (model.keep / 2**32) * (np.arange(self.words) > UNK)
-        shares /= shares.sum()
-        rows = model.members // model.width
-        inputs = np.bincount(rows, np.repeat(shares, np.diff(model.member_starts)))[rows] * (2 * model.window + 1)
-        if model.negatives:
-            outputs = shares + model.negatives * tables.noise_chances(counts, self.settings.noise_power)
-        else:
-            outputs = np.bincount(model.paths >> 1, np.repeat(shares, np.diff(model.path_starts)), self.words)
+        model = self.model
+        _, inputs, outputs = tables.row_usage(model, self.corpus.counts, self.settings.noise_power)
+        inputs = inputs[model.members // model.width] * (2 * model.window + 1)
         return [(CROWD / np.maximum(self.warps * held, CROWD)).astype(np.float32) for held in (inputs, outputs)]
 
     @cached_property

@@ -1,8 +1,4 @@
-"""word2vec's inner loop (Mikolov et al., 2013).
-
-At each position a few input vectors (the context words, or for CBOW their mean) are scored against a few output rows:
-the centre word and its negatives, or the nodes on its path. Sharing those rows across the window (Ji et al., 2016)
-lets six of them stay in registers while the window passes by.
+"""word2vec's inner loop: a window moves over a chunk of text, and `update` is applied at each position.
 
 Matrices are flat, with rows of `width`, a multiple of LANES. Threads share weights, without locks.
 """
@@ -13,27 +9,21 @@ from typing import NamedTuple
 import numpy as np
 
 from w2vrnn.compute.host import LANES
-from w2vrnn.compute.jit import helper, inline, kernel
+from w2vrnn.compute.jit import inline, kernel
 from w2vrnn.compute.simd import (
-    Vector,
-    exp,
     lane_sum,
     load,
-    load_some,
-    load_splat,
     prefetch,
     prefetch_to_read,
     splat,
-    split_float,
     store,
-    store_lane_sums,
 )
 from w2vrnn.embeddings.sampling import GROUP, SIGNS, SLOTS, u64
 from w2vrnn.embeddings.tables import Model
+from w2vrnn.embeddings.update import LINE, add_to, learn, learn_one, logistic_errors, score, softmax_errors
 from w2vrnn.text.vocabulary import EOS
 
-LINE = 16  # floats in a cache line
-WORDS_AHEAD, GROUPS_AHEAD = 2, 2  # how early rows are prefetched
+WORDS_AHEAD = 2  # how early input rows are prefetched
 
 
 class Workspace(NamedTuple):
@@ -63,161 +53,6 @@ class Workspace(NamedTuple):
 
 
 @inline
-def _score(
-    x: np.ndarray,
-    places: np.ndarray,
-    size: int,
-    w: np.ndarray,
-    rows: np.ndarray,
-    first: int,
-    width: int,
-    out: np.ndarray,
-    at: int,
-) -> None:
-    """The dot product of each input with each of six output rows."""
-    r0, r1, r2, r3, r4, r5 = _six(rows, first)
-    for j in range(size):
-        s0 = s1 = s2 = s3 = s4 = s5 = splat(0)
-        place = places[u64(j)]
-        for d in range(0, width, LANES):
-            v = load(x, place + d)
-            s0, s1, s2 = s0 + v * load(w, r0 + d), s1 + v * load(w, r1 + d), s2 + v * load(w, r2 + d)
-            s3, s4, s5 = s3 + v * load(w, r3 + d), s4 + v * load(w, r4 + d), s5 + v * load(w, r5 + d)
-        store_lane_sums(out, at + j * SLOTS, (s0, s1, s2, s3, s4, s5))
-
-
-@inline
-def _six(rows: np.ndarray, first: int) -> tuple[int, ...]:
-    return (
-        rows[u64(first)],
-        rows[u64(first + 1)],
-        rows[u64(first + 2)],
-        rows[u64(first + 3)],
-        rows[u64(first + 4)],
-        rows[u64(first + 5)],
-    )
-
-
-@inline
-def _add(array: np.ndarray, at: int, change: Vector) -> Vector:
-    """Returns what was there before."""
-    before = load(array, at)
-    store(array, at, before + change)
-    return before
-
-
-@inline
-def _learn(
-    x: np.ndarray,
-    places: np.ndarray,
-    size: int,
-    w: np.ndarray,
-    rows: np.ndarray,
-    first: int,
-    width: int,
-    errors: np.ndarray,
-    at: int,
-) -> None:
-    """The update: for each pair, input += error * output and output += error * input."""
-    r0, r1, r2, r3, r4, r5 = _six(rows, first)
-    for d in range(0, width, LANES):
-        w0, w1, w2, w3, w4, w5 = (
-            load(w, r0 + d),
-            load(w, r1 + d),
-            load(w, r2 + d),
-            load(w, r3 + d),
-            load(w, r4 + d),
-            load(w, r5 + d),
-        )
-        c0 = c1 = c2 = c3 = c4 = c5 = splat(0)
-        _fetch_ahead(w, rows, first, d)
-        for j in range(size):
-            place, e = places[u64(j)] + d, at + j * SLOTS
-            v = new = load(x, place)
-            c0, new = _both(load_splat(errors, e), v, w0, c0, new)
-            c1, new = _both(load_splat(errors, e + 1), v, w1, c1, new)
-            c2, new = _both(load_splat(errors, e + 2), v, w2, c2, new)
-            c3, new = _both(load_splat(errors, e + 3), v, w3, c3, new)
-            c4, new = _both(load_splat(errors, e + 4), v, w4, c4, new)
-            c5, new = _both(load_splat(errors, e + 5), v, w5, c5, new)
-            store(x, place, new)
-        # Added to what is there now, so that a row drawn twice, or changed by another thread, loses nothing.
-        _add(w, r0 + d, c0), _add(w, r1 + d, c1), _add(w, r2 + d, c2)
-        _add(w, r3 + d, c3), _add(w, r4 + d, c4), _add(w, r5 + d, c5)
-
-
-@inline
-def _learn_one(
-    x: np.ndarray, place: int, w: np.ndarray, rows: np.ndarray, first: int, width: int, errors: np.ndarray, at: int
-) -> None:
-    """The same update for a single input, where it is the errors that stay in registers."""
-    r0, r1, r2, r3, r4, r5 = _six(rows, first)
-    e0, e1, e2 = load_splat(errors, at), load_splat(errors, at + 1), load_splat(errors, at + 2)
-    e3, e4, e5 = load_splat(errors, at + 3), load_splat(errors, at + 4), load_splat(errors, at + 5)
-    for d in range(0, width, LANES):
-        _fetch_ahead(w, rows, first, d)
-        v = load(x, place + d)
-        even = v + e0 * _add(w, r0 + d, e0 * v) + e2 * _add(w, r2 + d, e2 * v) + e4 * _add(w, r4 + d, e4 * v)
-        store(
-            x,
-            place + d,
-            even + (e1 * _add(w, r1 + d, e1 * v) + e3 * _add(w, r3 + d, e3 * v) + e5 * _add(w, r5 + d, e5 * v)),
-        )
-
-
-@inline
-def _fetch_ahead(w: np.ndarray, rows: np.ndarray, first: int, d: int) -> None:
-    """Asks for a later group's rows a few lines at a time: a burst would stall until they came."""
-    if d % LINE == 0:
-        for k in range(GROUP):
-            prefetch(w, rows[u64(first + GROUPS_AHEAD * GROUP + k)] + d)
-
-
-@inline
-def _both(
-    error: Vector, input_: Vector, output: Vector, output_change: Vector, new_input: Vector
-) -> tuple[Vector, Vector]:
-    return output_change + error * input_, new_input + error * output
-
-
-@inline
-def _logistic_errors(
-    errors: np.ndarray, at: int, size: int, signs: np.ndarray, signs_at: int, rate: float, odds: Vector, bits: Vector
-) -> tuple[Vector, Vector]:
-    """Turns scores into rate * (label - sigmoid(score)).
-
-    The loss is the log of the product of 1 / sigmoid(sign * score), which is kept as `odds` * 2**`bits`.
-    """
-    for e in range(0, size * SLOTS, LANES):
-        sign = load_some(signs, signs_at + (e & SLOTS - 1), size * SLOTS - e if LANES > SLOTS else LANES)
-        against = sign * sign * exp(0 - sign * load(errors, at + e))
-        store(errors, at + e, rate * sign * against / (1 + against))
-        odds, more = split_float(odds * (1 + against))
-        bits += more
-    return odds, bits
-
-
-@helper
-def _softmax_errors(errors: np.ndarray, stride: int, size: int, classes: int, target: int, rate: float) -> float:
-    """Turns scores into rate * (label - softmax), and returns the loss."""
-    loss = 0.0
-    for j in range(size):
-        peak, total = errors[j * SLOTS], 0.0
-        for k in range(classes):
-            peak = max(peak, errors[k // GROUP * stride + j * SLOTS + k % GROUP])
-        for k in range(classes):
-            at = k // GROUP * stride + j * SLOTS + k % GROUP
-            loss += (peak - errors[at]) * (k == target)
-            errors[at] = math.exp(errors[at] - peak)
-            total += errors[at]
-        for k in range((classes + GROUP - 1) // GROUP * GROUP):
-            at = k // GROUP * stride + j * SLOTS + k % GROUP
-            errors[at] = rate * ((k == target) - errors[at] / total) if k < classes else 0
-        loss += math.log(total)
-    return loss
-
-
-@inline
 def _merge(weights: np.ndarray, copy: int, private: int, hot: int, width: int) -> None:
     """Adds what this thread's copy of a hot row has learned to the shared row, and takes up the others' changes."""
     shared, last = copy - private - width, copy + hot * width
@@ -242,9 +77,11 @@ def _mean(
     share = splat(np.float32(1) / np.float32(last - first))
     for d in range(0, width, 2 * LANES):  # two vectors at a time, which are one and the same at an odd end
         e = min(d + LANES, width - LANES)
-        low, high = load(source, members[u64(first)] + d), load(source, members[u64(first)] + e)
+        low = load(source, members[u64(first)] + d)
+        high = load(source, members[u64(first)] + e)
         for k in range(first + 1, last):
-            low, high = low + load(source, members[u64(k)] + d), high + load(source, members[u64(k)] + e)
+            low = low + load(source, members[u64(k)] + d)
+            high = high + load(source, members[u64(k)] + e)
         for place in at, again:
             store(out, place + d, low * share)
             store(out, place + e, high * share)
@@ -258,12 +95,12 @@ def _spread(
     origin = members[u64(first)]
     for d in range(0, width, LANES):
         change = load(ring, at + d) - load(ring, before + d)
-        _add(target, origin + d, change)
+        add_to(target, origin + d, change)
         store(ring, before + d, change)
     for k in range(first + 1, last):
         origin = members[u64(k)]
         for d in range(0, width, LANES):
-            _add(target, origin + d, load(ring, before + d))
+            add_to(target, origin + d, load(ring, before + d))
 
 
 @kernel
@@ -278,7 +115,8 @@ def train_chunk(model: Model, space: Workspace, count: int, rate: np.float32) ->
         merging = at & model.merge_every - 1 == 0
 
         # The window moves on: one word's change goes back to its rows, and another's vector enters the ring.
-        word, place = kept[u64(at - window - 1)] if at > window else EOS, (at - window - 1 & mask) * width
+        word = kept[u64(at - window - 1)] if at > window else EOS
+        place = (at - window - 1 & mask) * width
         if word != EOS:
             _spread(inputs, members, starts[u64(word)], starts[u64(word + 1)], width, ring, place, place + half)
             if merging and word < model.hot:
@@ -290,7 +128,8 @@ def train_chunk(model: Model, space: Workspace, count: int, rate: np.float32) ->
             for k in range(starts[u64(word)], starts[u64(word + 1)]):
                 for d in range(0, width, LINE):
                     prefetch(inputs, members[u64(k)] + d)
-        word, place = kept[u64(at + window)] if at + window < count else EOS, (at + window & mask) * width
+        word = kept[u64(at + window)] if at + window < count else EOS
+        place = (at + window & mask) * width
         if word != EOS:
             _mean(inputs, members, starts[u64(word)], starts[u64(word + 1)], width, ring, place, place + half)
         if not 0 <= at < count or kept[u64(at)] == EOS:
@@ -311,22 +150,23 @@ def train_chunk(model: Model, space: Workspace, count: int, rate: np.float32) ->
             places[0] = mean
             _mean(ring, places, 1, context + 1, width, ring, mean, mean + half)
 
-        first, groups = group_starts[u64(at)], group_starts[u64(at + 1)] - group_starts[u64(at)]
+        first = group_starts[u64(at)]
+        groups = group_starts[u64(at + 1)] - group_starts[u64(at)]
         stride = (size + 1) // 2 * 2 * SLOTS
         for group in range(groups):
-            _score(ring, places, size, outputs, rows, (first + group) * GROUP, width, errors, group * stride)
+            score(ring, places, size, outputs, rows, (first + group) * GROUP, width, errors, group * stride)
         if model.softmax:
-            loss += _softmax_errors(errors, stride, size, len(starts) - 1, np.int64(kept[u64(at)]), rate)
+            loss += softmax_errors(errors, stride, size, len(starts) - 1, np.int64(kept[u64(at)]), rate)
         else:
             for group in range(groups):
-                odds, bits = _logistic_errors(
+                odds, bits = logistic_errors(
                     errors, group * stride, size, signs, (first + group) * SIGNS, rate, odds, bits
                 )
         for group in range(groups):
             if size == 1:
-                _learn_one(ring, places[0], outputs, rows, (first + group) * GROUP, width, errors, group * stride)
+                learn_one(ring, places[0], outputs, rows, (first + group) * GROUP, width, errors, group * stride)
             else:
-                _learn(ring, places, size, outputs, rows, (first + group) * GROUP, width, errors, group * stride)
+                learn(ring, places, size, outputs, rows, (first + group) * GROUP, width, errors, group * stride)
         predictions += size
         if model.cbow:
             _spread(ring, places, 1, context + 1, width, ring, mean, mean + half)

@@ -52,23 +52,24 @@ def _join(
 
 def join_phrases(corpus: Corpus) -> Corpus:
     """Changes the ids in place. Words of the corpus that now occur only inside phrases leave the vocabulary."""
-    counts, words, index = corpus.counts, list(corpus.codec.vocabulary.words), corpus.codec.vocabulary.index
+    counts = corpus.counts
+    words = list(corpus.codec.vocabulary.words)
+    index = corpus.codec.vocabulary.index
     size = len(words)
     eligible = (counts >= LEAST_COUNT) & np.array(
         [n >= FIRST_WORD and any(map(str.isalnum, word)) for n, word in enumerate(words)]
     )
     keys, together = _count_pairs(corpus, eligible)
-    keys, chance = keys[together >= LEAST_COUNT], together[together >= LEAST_COUNT] / corpus.words
+    keys = keys[together >= LEAST_COUNT]
+    chance = together[together >= LEAST_COUNT] / corpus.words
     apart = (counts[keys // size] / corpus.words) * (counts[keys % size] / corpus.words)
     keys = keys[np.log(chance / apart) / -np.log(chance) > THRESHOLD]
 
     names = [words[key // size] + JOINER + words[key % size] for key in keys.tolist()]
     new = {name: size + n for n, name in enumerate(dict.fromkeys(name for name in names if name not in index))}
     words += new
-    joined, new_counts = (
-        np.array([new.get(name) or index[name] for name in names], np.int32),
-        np.zeros(len(words), np.int64),
-    )
+    joined = np.array([new.get(name) or index[name] for name in names], np.int32)
+    new_counts = np.zeros(len(words), np.int64)
     length = _join(corpus.ids, size, keys, np.searchsorted(keys, np.arange(size + 1) * size), joined, new_counts)
 
     kept = most_frequent(new_counts, 0, None)

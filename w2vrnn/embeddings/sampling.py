@@ -37,7 +37,8 @@ def sample_chunk(ids: np.ndarray, model: Model, space: Any, state: np.uint64) ->
     count = 0
     for word in ids:
         state, draw, coin = _next(state)
-        space.kept[u64(count)], space.radii[u64(count)] = word, 1 + (coin * model.window >> 24)
+        space.kept[u64(count)] = word
+        space.radii[u64(count)] = 1 + (coin * model.window >> 24)
         count += draw < model.keep[u64(word)]
 
     group = 0

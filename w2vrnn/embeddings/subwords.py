@@ -23,7 +23,9 @@ def ngram_hashes(words: Sequence[str], lengths: range, jamo: bool = True) -> tup
     points = np.frombuffer(text.encode("utf-32-le", "replace"), "<u4")
     ends = points == ord("\n")
     owners = (ends.cumsum(dtype=np.int32) - ends).astype(np.int32)
-    starts, hashes, found = np.arange(len(points), dtype=np.int32), np.full(len(points), 2166136261, np.uint32), []
+    starts = np.arange(len(points), dtype=np.int32)
+    hashes = np.full(len(points), 2166136261, np.uint32)
+    found = []
     for length in range(1, lengths.stop):
         inside = ~ends[starts + length - 1]
         starts = starts[inside]

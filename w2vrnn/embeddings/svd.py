@@ -16,8 +16,10 @@ POWER_ITERATIONS, EXTRA_COLUMNS = 4, 32
 
 def cooccurrence(corpus: Corpus, settings: EmbeddingSettings, rng: np.random.Generator) -> Any:
     """Counts within a line, weighted by the chance that word2vec's shrinking window would reach that far."""
-    sparse, size = import_extra("scipy.sparse", "--arch svd"), len(corpus.counts)
-    keep, window = keep_chances(corpus.counts, settings.subsample), settings.window
+    sparse = import_extra("scipy.sparse", "--arch svd")
+    size = len(corpus.counts)
+    keep = keep_chances(corpus.counts, settings.subsample)
+    window = settings.window
     sums: list[Any] = []
     before = corpus.ids[:0]
     with progress.task("Counting", len(corpus.ids), "words") as task:

@@ -50,9 +50,24 @@ def noise_chances(counts: np.ndarray, power: float) -> np.ndarray:
     return weights / weights.sum()
 
 
+def row_usage(model: Model, counts: np.ndarray, noise_power: float) -> tuple[float, np.ndarray, np.ndarray]:
+    """The share of tokens that survive subsampling; and for each such token, the uses of each input and output row."""
+    kept = counts * (model.keep / 2**32) * (np.arange(len(counts)) > UNK)
+    shares = kept / kept.sum()
+    inputs = np.bincount(model.members // model.width, np.repeat(shares, np.diff(model.member_starts)))
+    if model.negatives:
+        outputs = shares + model.negatives * noise_chances(counts, noise_power)
+    elif model.softmax:
+        outputs = np.ones(len(counts))
+    else:
+        outputs = np.bincount(model.paths >> 1, np.repeat(shares, np.diff(model.path_starts)), len(counts))
+    return kept.sum() / counts.sum(), inputs, outputs
+
+
 def alias_table(chances: np.ndarray) -> np.ndarray:
     """Walker's method: slot s gives s if a coin, out of 2**24, is below table[2s], and otherwise table[2s + 1]."""
-    shares, aliases = chances * len(chances), np.full(len(chances), chances.argmax(), np.int32)
+    shares = chances * len(chances)
+    aliases = np.full(len(chances), chances.argmax(), np.int32)
     _pair_poor_with_rich(shares, np.flatnonzero(shares < 1), np.flatnonzero(shares >= 1), aliases)
     return np.stack([(np.clip(shares, 0, 1) * 2**24).astype(np.int32), aliases], axis=1).ravel()
 
@@ -75,10 +90,8 @@ def huffman_paths(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     `counts` fall with the id. Node 0 is the root, and nodes are used less as their numbers rise.
     """
     leaves = len(counts) - FIRST_WORD
-    weights, links = (
-        np.concatenate([counts[FIRST_WORD:][::-1], np.zeros(leaves - 1, np.int64)]),
-        np.zeros(2 * leaves - 1, np.int64),
-    )
+    weights = np.concatenate([counts[FIRST_WORD:][::-1], np.zeros(leaves - 1, np.int64)])
+    links = np.zeros(2 * leaves - 1, np.int64)
     _join_lightest(weights, links, leaves)
     root, steps, node = 2 * leaves - 2, [], np.arange(leaves)[::-1]
     while (climbing := node != root).any():

@@ -1,20 +1,27 @@
 """From text to saved word vectors."""
 
 import dataclasses
+import functools
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from w2vrnn.checkpoints import Checkpoints
+from w2vrnn.compute.gpu import load_cupy
+from w2vrnn.compute.ranks import ALONE, Ranks, joined
+from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings import subwords
+from w2vrnn.embeddings.distributed import DistributedWord2Vec
 from w2vrnn.embeddings.loading import load_vectors
+from w2vrnn.embeddings.phrases import join_phrases
 from w2vrnn.embeddings.settings import EmbeddingSettings
+from w2vrnn.embeddings.svd import count_vectors
 from w2vrnn.embeddings.vectors import WordVectors
 from w2vrnn.embeddings.word2vec import Word2Vec
 from w2vrnn.errors import SettingsError, W2vrnnError
-from w2vrnn.settings import CheckpointSettings, RunSettings, fill, inherit, split_options
-from w2vrnn.storage import FilePath
+from w2vrnn.settings import CheckpointSettings, ClusterSettings, RunSettings, fill, inherit, split_options
 from w2vrnn.text import datasets, prepare
 from w2vrnn.text.corpus import Corpus
 from w2vrnn.text.settings import TextSettings
@@ -22,6 +29,8 @@ from w2vrnn.text.sources import Source
 from w2vrnn.text.vocabulary import FIRST_WORD
 
 WORDS_TO_READ = 170_000_000  # over all epochs
+
+Trainer = Callable[[Corpus, EmbeddingSettings, RunSettings], Word2Vec]
 
 
 def _defaults(settings: EmbeddingSettings, corpus: Corpus) -> dict[str, Any]:
@@ -58,29 +67,73 @@ def _continue_from(earlier: WordVectors, trainer: Word2Vec) -> None:
         trainer.outputs[rows] = earlier.extras["outputs"]
 
 
-def _train(
-    corpus: Corpus, settings: EmbeddingSettings, earlier: WordVectors | None, checkpoints: Checkpoints, run: RunSettings
-) -> Word2Vec:
-    trainer = trainer_class(run)(corpus, settings, run)
-    identity = {"corpus": corpus.fingerprint(), "seed": run.seed} | dataclasses.asdict(settings)
+def trainer_class(run: RunSettings, ranks: Ranks = ALONE) -> Trainer:
+    if ranks.size > 1:
+        return functools.partial(DistributedWord2Vec, ranks=ranks)
+    if run.device == "cpu":
+        return Word2Vec
+    load_cupy()
+    from w2vrnn.embeddings.gpu import GpuWord2Vec
+
+    return GpuWord2Vec
+
+
+def _read(
+    corpus: Source | None, text: TextSettings, settings: EmbeddingSettings, earlier: WordVectors | None
+) -> Corpus:
+    splits = datasets.resolve(corpus, text)
+    text, base = splits.settings, None
+    if earlier:
+        text = fill(text, {"lowercase": earlier.tokenizer.lowercase})
+        base = earlier.tokenizer if earlier.details else None, earlier.words
+    purpose = prepare.EMBEDDINGS
+    if settings.ngram_lengths():
+        purpose = dataclasses.replace(purpose, subwords=True)
+    elif settings.subwords or settings.arch == "svd":
+        purpose = dataclasses.replace(purpose, subwords=False, unknown_limit=1)
+    encoded = prepare.prepare(splits.train, text, purpose, base)
+    if np.count_nonzero(encoded.counts[FIRST_WORD:]) < 2:
+        raise W2vrnnError(
+            "Word vectors need at least two different words, and the vocabulary has one or none "
+            f"(the highest count is {encoded.counts[FIRST_WORD:].max(initial=0)}). Lower --min-count, or add text."
+        )
+    return encoded
+
+
+def _train(trainer: Word2Vec, earlier: WordVectors | None, checkpoints: Checkpoints) -> None:
+    identity = {"corpus": trainer.corpus.fingerprint(), "seed": trainer.run.seed} | vars(trainer.settings)
     if checkpoint := checkpoints.begin(identity):
         trainer.restore(checkpoint)
         del checkpoint  # Windows cannot replace a file that is mapped
     elif earlier:
         _continue_from(earlier, trainer)
     trainer.train(checkpoints)
-    return trainer
 
 
-def trainer_class(run: RunSettings) -> type[Word2Vec]:
-    if run.device == "cpu":
-        return Word2Vec
-    from w2vrnn.compute.gpu import load_cupy
-
-    load_cupy()
-    from w2vrnn.embeddings.gpu import GpuWord2Vec
-
-    return GpuWord2Vec
+def _vectors(
+    corpus: Corpus,
+    settings: EmbeddingSettings,
+    run: RunSettings,
+    trainer: Word2Vec | None,
+    earlier: WordVectors | None,
+) -> WordVectors:
+    """The vectors of a `trainer` that has finished, or else count-based ones, most frequent word first."""
+    vocabulary, counts = corpus.codec.vocabulary, corpus.counts.copy()
+    if earlier and "counts" in earlier.extras:
+        counts[[vocabulary.index[word] for word in earlier.words]] += earlier.extras["counts"]
+    order = FIRST_WORD + np.argsort(-counts[FIRST_WORD:], kind="stable")
+    vectors = (trainer.word_vectors() if trainer else count_vectors(corpus, settings, run.seed))[order]
+    details = {"settings": dataclasses.asdict(settings), "history": trainer.history if trainer else []}
+    result = WordVectors([vocabulary.words[n] for n in order.tolist()], vectors, corpus.codec.tokenizer, None, details)
+    result.extras["counts"] = counts[order]
+    if trainer and settings.loss != "hs":
+        result.extras["outputs"] = trainer.outputs[order]
+    if trainer and len(trainer.hashes):
+        result.subwords = subwords.Subwords(settings.ngram_lengths(), trainer.hashes, trainer.inputs[trainer.words :])
+    if settings.center:
+        result.extras["mean"] = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
+        vectors -= result.extras["mean"]
+    return result
 
 
 def train_embeddings(
@@ -88,75 +141,31 @@ def train_embeddings(
 ) -> WordVectors:
     """Trains word vectors, and saves them to `output` if that is given.
 
-    Options: `EmbeddingSettings`, `TextSettings`, `CheckpointSettings` and `RunSettings`.
+    Options: `EmbeddingSettings`, `TextSettings`, `CheckpointSettings`, `ClusterSettings` and `RunSettings`.
     """
     began = time.monotonic()
-    settings, text, saving, run = split_options(
-        options, EmbeddingSettings, TextSettings, CheckpointSettings, RunSettings
+    settings, text, saving, cluster, run = split_options(
+        options, EmbeddingSettings, TextSettings, CheckpointSettings, ClusterSettings, RunSettings
     )
-    checkpoints, earlier, base = Checkpoints(output, saving), None, None
-    if settings.arch == "svd" and (run.device != "cpu" or saving.resume):
-        raise SettingsError("--arch svd runs only on the CPU, and in one go. Leave out --device and --resume.")
-    trainer_class(run)  # a missing GPU is reported before any reading
-    splits = datasets.resolve(corpus, text)
-    text = splits.settings
-    if settings.init_from:
-        earlier = load_vectors(settings.init_from)
-        settings, base = _inherit(settings, earlier), (earlier.tokenizer if earlier.details else None, earlier.words)
-        text = fill(text, {"lowercase": earlier.tokenizer.lowercase})
-    chosen = None if settings.subwords is None and settings.arch != "svd" else bool(settings.ngram_lengths())
-    limit = 1 if chosen is False else prepare.EMBEDDINGS.unknown_limit
-    encoded = prepare.prepare(
-        splits.train, text, dataclasses.replace(prepare.EMBEDDINGS, subwords=chosen, unknown_limit=limit), base
-    )
-    if np.count_nonzero(encoded.counts[FIRST_WORD:]) < 2:
-        raise W2vrnnError(
-            "Word vectors need at least two different words, and the vocabulary has one or none "
-            f"(the highest count is {encoded.counts[FIRST_WORD:].max(initial=0)}). Lower --min-count, or add text."
-        )
-    words_read = encoded.words
-    if settings.phrases:
-        from w2vrnn.embeddings.phrases import join_phrases
+    if settings.arch == "svd" and (run.device != "cpu" or saving.resume or cluster.distributed):
+        raise SettingsError("--arch svd runs on one CPU, in one go. Leave out --device, --distributed and --resume.")
+    with joined(cluster.distributed) as ranks:
+        run = ranks.fitted(run)
+        checkpoints = Checkpoints(output, saving, ranks)
+        new_trainer = trainer_class(run, ranks)  # a missing GPU is reported before any reading
+        earlier = load_vectors(settings.init_from) if settings.init_from else None
+        settings = _inherit(settings, earlier) if earlier else settings
 
-        encoded = join_phrases(encoded)
-    settings = fill(settings, _defaults(settings, encoded))
+        encoded = _read(corpus, text, settings, earlier)
+        figures = {"tokens": encoded.words, "coverage": encoded.coverage, "seed": run.seed}
+        encoded = join_phrases(encoded) if settings.phrases else encoded
+        settings = fill(settings, _defaults(settings, encoded))
+        if trainer := None if settings.arch == "svd" else new_trainer(encoded, settings, run):
+            _train(trainer, earlier, checkpoints)
+        result = _vectors(encoded, settings, run, trainer, earlier)
+        del earlier  # its file may be the output, and Windows cannot replace a file that is mapped
 
-    counts, history, ngrams, extras = encoded.counts.copy(), [], None, {}
-    if earlier and "counts" in earlier.extras:
-        counts[[encoded.codec.vocabulary.index[word] for word in earlier.words]] += earlier.extras["counts"]
-    order = FIRST_WORD + np.argsort(-counts[FIRST_WORD:], kind="stable")
-    if settings.arch == "svd":
-        from w2vrnn.embeddings.svd import count_vectors
-
-        vectors = count_vectors(encoded, settings, run.seed)[order]
-    else:
-        trainer = _train(encoded, settings, earlier, checkpoints, run)
-        vectors, history = trainer.word_vectors()[order], trainer.history
-        if settings.loss != "hs":
-            extras["outputs"] = trainer.outputs[order]
-        if len(trainer.hashes):
-            ngrams = subwords.Subwords(settings.ngram_lengths(), trainer.hashes, trainer.inputs[trainer.words :])
-    if settings.center:
-        extras["mean"] = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
-        vectors -= extras["mean"]
-
-    training = {
-        "tokens": words_read,
-        "coverage": encoded.coverage,
-        "seed": run.seed,
-        "seconds": time.monotonic() - began,
-    }
-    details = {"settings": dataclasses.asdict(settings), "training": training, "history": history}
-    words, earlier = encoded.codec.vocabulary.words, None  # lets go of the earlier file, which may be the output
-    result = WordVectors(
-        [words[n] for n in order.tolist()],
-        vectors,
-        encoded.codec.tokenizer,
-        ngrams,
-        details,
-        extras | {"counts": counts[order]},
-    )
-    if output:
-        result.save(output, overwrite)
-        checkpoints.remove()
+        figures |= ranks.figures(settings.epochs * encoded.words)
+        result.details["training"] = figures | {"seconds": time.monotonic() - began}
+        checkpoints.finish(result.save, overwrite)
     return result

@@ -2,7 +2,7 @@
 
 import difflib
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from w2vrnn import storage
+from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings.settings import ANALOGY_METHODS, TOP
 from w2vrnn.embeddings.subwords import Subwords
 from w2vrnn.errors import SettingsError, W2vrnnError
-from w2vrnn.storage import FilePath
 from w2vrnn.text.codec import store_tokenizer
 from w2vrnn.text.tokenizers import Tokenizer, WordTokenizer
 from w2vrnn.text.vocabulary import EOS_WORD, pack_words
@@ -29,9 +29,15 @@ class Neighbour(NamedTuple):
     similarity: float
 
 
+def checked(numbers: np.ndarray) -> np.ndarray:
+    if not (np.isfinite(numbers.min(initial=0)) and np.isfinite(numbers.max(initial=0))):
+        raise W2vrnnError("The vectors are damaged: some of their numbers are huge or not finite. Restore a copy.")
+    return numbers
+
+
 def row_norms(matrix: np.ndarray) -> np.ndarray:
     """Lengths, with 1 for a zero vector, whose cosines are then 0."""
-    norms = np.sqrt(np.einsum("nd,nd->n", matrix, matrix))
+    norms = checked(np.sqrt(np.einsum("nd,nd->n", matrix, matrix)))
     return np.where(norms > 0, norms, 1).astype(np.float32)
 
 
@@ -60,6 +66,12 @@ class WordVectors:
 
     def __repr__(self) -> str:
         return f"<WordVectors: {len(self.words):,} words x {self.dim}>"
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.words)
 
     @property
     def dim(self) -> int:
@@ -127,7 +139,7 @@ class WordVectors:
             shifted = (1 + units @ self.vectors.T / self.norms) / 2
             scores = shifted[:count].prod(axis=0) / (shifted[count:].prod(axis=0) + COSMUL_EPSILON)
         asked = {row for word in positive + negative if (row := self.row(word)) is not None}
-        best = np.argpartition(-scores, min(top + len(asked), len(scores)) - 1)[: top + len(asked)]
+        best = np.argpartition(-checked(scores), min(top + len(asked), len(scores)) - 1)[: top + len(asked)]
         ranked = sorted(set(best.tolist()) - asked, key=lambda row: (-scores[row], row))
         return [Neighbour(self.words[row], float(scores[row])) for row in ranked[:top]]
 

@@ -1,6 +1,5 @@
 """Skip-gram and CBOW training: the weights, and the schedule of chunks over threads and epochs."""
 
-import itertools
 import math
 import threading
 from collections.abc import Callable
@@ -13,7 +12,7 @@ from w2vrnn.checkpoints import Checkpoints
 from w2vrnn.compute.host import LANES
 from w2vrnn.compute.memory import aligned_zeros, require_memory, round_up
 from w2vrnn.compute.threads import available_cores, run_parts
-from w2vrnn.embeddings import kernels, sampling, subwords, tables
+from w2vrnn.embeddings import kernels, sampling, subwords, tables, update
 from w2vrnn.embeddings.settings import EmbeddingSettings
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.settings import CheckpointSettings, RunSettings
@@ -29,6 +28,9 @@ REUSE = 4  # positions that a noise word serves
 MOST_SOFTMAX_WORDS = 10_000
 HOPELESS_NORM = 1e4
 
+EpochPlan = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Each chunk's start, rate and seed, in the order of their visits."""
+
 
 class Word2Vec:
     """Chunks are visited in a new random order each epoch, which is worth two points of analogy accuracy."""
@@ -43,7 +45,8 @@ class Word2Vec:
         self.threads = min(run.threads or available_cores(), max(len(corpus.ids) // TOKENS_PER_THREAD, 1))
         self.model = self._build()
         inputs, outputs = (flat.reshape(-1, self.model.width)[:, : settings.dim] for flat in self.model[:2])
-        self.inputs, self.outputs = inputs[: words + len(self.hashes)], outputs[:words]
+        self.inputs = inputs[: words + len(self.hashes)]
+        self.outputs = outputs[:words]
         rng = np.random.default_rng(run.seed)
         for start in range(0, len(self.inputs), 8192):
             block = self.inputs[start : start + 8192]
@@ -60,7 +63,9 @@ class Word2Vec:
 
     def _build(self) -> tables.Model:
         settings, counts, words = self.settings, self.corpus.counts, self.words
-        width, owners, members = round_up(settings.dim, LANES), np.arange(words), np.arange(words)
+        width = round_up(settings.dim, LANES)
+        owners = np.arange(words)
+        members = np.arange(words)
         self.hashes = np.zeros(0, np.uint32)
         if lengths := settings.ngram_lengths():
             self.hashes, users, rows = subwords.index_ngrams(self.corpus.codec.vocabulary.words[FIRST_WORD:], lengths)
@@ -106,7 +111,7 @@ class Word2Vec:
             kept=aligned_zeros(self.chunk, np.int32),
             radii=aligned_zeros(self.chunk, np.int32),
             group_starts=aligned_zeros(self.chunk + 1, np.int64),
-            rows=aligned_zeros((self.chunk * groups + kernels.GROUPS_AHEAD) * sampling.GROUP, np.int64),
+            rows=aligned_zeros((self.chunk * groups + update.GROUPS_AHEAD) * sampling.GROUP, np.int64),
             signs=aligned_zeros(self.chunk * groups * sampling.SIGNS),
             pool=aligned_zeros(sampling.POOL * (1 + model.negatives), np.int32),
             ring=aligned_zeros(2 * (slots + 1) * model.width),
@@ -117,8 +122,7 @@ class Word2Vec:
             private=private,
         )
 
-    def epoch_plan(self, epoch: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each chunk's start, rate and seed, in the order of their visits."""
+    def epoch_plan(self, epoch: int) -> EpochPlan:
         rng = np.random.default_rng([self.run.seed, epoch])
         done = (epoch + np.arange(self.chunks) / self.chunks) / self.settings.epochs
         rates = (min(self.settings.lr, 1e30) * np.maximum(1 - done, 1e-4)).astype(np.float32)
@@ -126,8 +130,17 @@ class Word2Vec:
 
     def train_some(self, pause: Callable[[], bool], report: Callable[[int], None]) -> None:
         """Goes on until the epoch ends or `pause` says so. `report` is told how many of the epoch's chunks are done."""
-        model, (epoch, first) = self.model, divmod(self.done, self.chunks)
-        (starts, rates, seeds), turns = self.epoch_plan(epoch), itertools.count(first)
+        epoch, first = divmod(self.done, self.chunks)
+        loss, predictions, chunks = self.train_chunks(self.epoch_plan(epoch), range(first, self.chunks), pause, report)
+        self.loss += loss
+        self.predictions += predictions
+        self.done += chunks
+
+    def train_chunks(
+        self, plan: EpochPlan, turns: range, pause: Callable[[], bool], report: Callable[[int], None]
+    ) -> tuple[float, int, int]:
+        """Threads take the `turns` in order. Returns the summed loss, and the numbers of predictions and of chunks."""
+        model, (starts, rates, seeds), remaining = self.model, plan, iter(turns)
         lock, aborted = threading.Lock(), threading.Event()
 
         def merge(space: kernels.Workspace) -> None:
@@ -138,29 +151,31 @@ class Word2Vec:
         def work(part: int) -> tuple[float, int, int]:
             space, loss, predictions, chunks = self.workspace(part), 0.0, 0, 0
             merge(space)
-            while (
-                not (chunks and (aborted.is_set() or pause() or math.isnan(loss)))
-                and (turn := next(turns)) < self.chunks
-            ):
+            for turn in remaining:
                 ids = self.corpus.ids[starts[turn] : starts[turn] + self.chunk]
                 positions = sampling.sample_chunk(ids, model, space, seeds[turn])
                 chunk_loss, count = kernels.train_chunk(model, space, positions, rates[turn])
-                loss, predictions, chunks = loss + chunk_loss, predictions + count, chunks + 1
                 if part == 0 and chunks % 8 == 0:
                     report(turn)
+                loss = loss + chunk_loss
+                predictions = predictions + count
+                chunks = chunks + 1
+                if aborted.is_set() or pause() or math.isnan(loss):
+                    break
             merge(space)
             return loss, predictions, chunks
 
-        for loss, predictions, chunks in run_parts(work, self.threads, aborted.set):
-            self.loss, self.predictions, self.done = (
-                self.loss + loss,
-                self.predictions + predictions,
-                self.done + chunks,
-            )
+        losses, predictions, chunks = zip(*run_parts(work, self.threads, aborted.set))
+        return sum(losses), sum(predictions), sum(chunks)
+
+    def start(self) -> None:
+        """Called once the weights to start from are in place."""
 
     def train(self, checkpoints: Checkpoints | None = None) -> None:
-        saver, epochs = checkpoints or Checkpoints(None, CheckpointSettings()), self.settings.epochs
+        saver = checkpoints or Checkpoints(None, CheckpointSettings())
+        epochs = self.settings.epochs
         words_in_chunk = self.corpus.words / self.chunks
+        self.start()
         with (
             progress.deferred_stop() as stop,
             progress.task("Training vectors", epochs * self.corpus.words, "words", self.done * words_in_chunk) as task,
@@ -175,17 +190,14 @@ class Word2Vec:
                 if self._diverged() or not math.isfinite(self.loss):
                     raise self._divergence()
                 if self.done % self.chunks == 0:
-                    self.history.append(
-                        {"epoch": len(self.history) + 1, "train_loss": self.loss / max(self.predictions, 1)}
-                    )
+                    loss = self.loss / max(self.predictions, 1)
+                    self.history.append({"epoch": len(self.history) + 1, "train_loss": loss})
                     self.loss, self.predictions = 0.0, 0
                     if checkpoints:
-                        progress.log.info(
-                            "Epoch %d of %d: loss %.4f", len(self.history), epochs, self.history[-1]["train_loss"]
-                        )
-                if stop or saver.due:
+                        progress.log.info("Epoch %d of %d: loss %.4f", len(self.history), epochs, loss)
+                if saver.wanted(stop):
                     self._collect_checked()
-                    saver.write(self._progress() | {"chunks": self.chunks}, self._weights(), stop)
+                    saver.write(self.position() | {"chunks": self.chunks}, self._weights(), stop)
         self._collect_checked()
         if not any(entry["train_loss"] for entry in self.history):
             raise W2vrnnError(
@@ -209,7 +221,7 @@ class Word2Vec:
     def _divergence(self) -> W2vrnnError:
         return W2vrnnError(f"Training diverged. Lower --lr, which was {self.settings.lr:g}. No file was replaced.")
 
-    def _progress(self) -> dict[str, Any]:
+    def position(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("done", "loss", "predictions", "history")}
 
     def _weights(self) -> dict[str, np.ndarray]:
@@ -217,10 +229,14 @@ class Word2Vec:
 
     def restore(self, checkpoint: ModelFile) -> None:
         for name, array in self._weights().items():
-            array[:] = checkpoint.tensor(name, array.shape)
+            array[:] = checkpoint.finite(name, array.shape)
         with checkpoint.reading():
-            vars(self).update({name: checkpoint.metadata[name] for name in self._progress()})
-            self.done = self.done * self.chunks // checkpoint.metadata["chunks"]  # a GPU's chunks are shorter
+            self.done = checkpoint.amount("done") * self.chunks // checkpoint.amount("chunks")  # a GPU's are shorter
+            self.loss = checkpoint.amount("loss", float)
+            self.predictions = checkpoint.amount("predictions")
+            self.history = checkpoint.history("train_loss")
+        if self.done // self.chunks != len(self.history):
+            raise checkpoint.damaged("its progress makes no sense")
         progress.log.info("Resuming in epoch %d.", len(self.history) + 1)
 
     def word_vectors(self) -> np.ndarray:

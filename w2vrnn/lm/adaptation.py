@@ -24,14 +24,14 @@ class Cache:
 
     def probabilities(self, features: np.ndarray, ids: np.ndarray, first: float) -> np.ndarray:
         """(tokens, sharpnesses). The text's very first token, with nothing before it, gets `first`."""
-        units, before = features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-12), len(self.ids)
-        keys, known = (
-            units if self.features is None else np.concatenate([self.features, units]),
-            np.concatenate([self.ids, ids]),
-        )
+        units = features / np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-12)
+        before = len(self.ids)
+        keys = units if self.features is None else np.concatenate([self.features, units])
+        known = np.concatenate([self.ids, ids])
         result = np.empty((len(ids), len(CACHE_SHARPNESS)))
         for top in range(0, len(ids), 128):
-            rows, seen = slice(top, top + 128), slice(max(before + top - CACHE_WINDOW, 0), before + top + 128)
+            rows = slice(top, top + 128)
+            seen = slice(max(before + top - CACHE_WINDOW, 0), before + top + 128)
             ages = (before + np.arange(len(ids))[rows, None]) - np.arange(len(known))[seen]
             cosines = np.where((ages > 0) & (ages <= CACHE_WINDOW), units[rows] @ keys[seen].T - 1, np.float32(-np.inf))
             hits = ids[rows, None] == known[seen]
@@ -54,10 +54,8 @@ class Reader:
     def __init__(self, model: RecurrentModel, rate: float) -> None:
         self.network, self.ops, self.rate = model.network, model.ops, rate
         if rate:
-            self.network, self.ops = (
-                Network(model.network.architecture, len(model.codec.vocabulary)),
-                model.ops.thawed(),
-            )
+            self.network = Network(model.network.architecture, len(model.codec.vocabulary))
+            self.ops = model.ops.thawed()
             self.network.parameters.allocate(self.ops, trainable=True)
             self.network.parameters.values[...] = model.network.parameters.values
             self.squares = self.ops.zeros(len(self.network.parameters.values))
@@ -76,7 +74,8 @@ class Reader:
         return losses, features
 
     def read(self, ids: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        step, length = self.ops.replayed(self._step), DYNAMIC_STEPS if self.rate else TOKENS_PER_PASS
+        step = self.ops.replayed(self._step)
+        length = DYNAMIC_STEPS if self.rate else TOKENS_PER_PASS
         settings = np.zeros(7, np.float32)
         settings[[formulas.RATE, formulas.KEEP, formulas.CORRECTION]] = self.rate, 1, 1
         settings[[formulas.EPSILON, formulas.GRADIENT_SCALE]] = DYNAMIC_EPSILON, 1 / length

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from w2vrnn import storage
+from w2vrnn import drafts
+from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.lm.ngram import MAX_NGRAMS, Trie
 from w2vrnn.lm.settings import MAX_ORDER
 from w2vrnn.progress import log
-from w2vrnn.storage import FilePath
 from w2vrnn.text import files
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.tokenizers import TOKENIZERS
@@ -40,7 +40,7 @@ def write(codec: Codec, trie: Trie, path: FilePath, overwrite: bool = False) -> 
         )
     names = np.array(["</s>", *map(escaped, codec.vocabulary.words[1:])], object)
     starts, tokenizer = trie.order_starts.tolist(), codec.tokenizer
-    with storage.replacing(path, overwrite) as draft, open(draft, "w", encoding="utf-8", newline="\n") as file:
+    with drafts.replacing(path, overwrite) as draft, open(draft, "w", encoding="utf-8", newline="\n") as file:
         file.write(
             f"# w2vrnn tokenizer={tokenizer.name} lowercase={tokenizer.lowercase:d} unit={codec.unit} "
             f"blank={codec.keep_blank_lines:d}\n\\data\\\n"

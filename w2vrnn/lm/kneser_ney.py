@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn import progress, storage
+from w2vrnn import drafts, progress
 from w2vrnn.compute.jit import kernel
 from w2vrnn.compute.memory import require_memory
 from w2vrnn.compute.threads import available_cores, run_parts, share
+from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.lm.ngram import MAX_NGRAMS, NgramModel, Trie
 from w2vrnn.lm.settings import NgramSettings
 from w2vrnn.settings import RunSettings, split_options
-from w2vrnn.storage import FilePath
 from w2vrnn.text import datasets, prepare
 from w2vrnn.text.settings import TextSettings
 from w2vrnn.text.sources import Source
@@ -66,7 +66,9 @@ def _number_runs(
         last, starts[context] = starts[context + 1], size
         for at in range(first, last):
             if at == first or words[at] != words[at - 1]:
-                last_words[size], counts[size], suffixes[size] = words[at], 0, ending[places[at]]
+                last_words[size] = words[at]
+                counts[size] = 0
+                suffixes[size] = ending[places[at]]
                 size += 1
             counts[size - 1] += 1
             ending[places[at]] = size - 1
@@ -147,7 +149,8 @@ def _interpolate(
     for context in range(len(starts) - 1):
         total = discounted = 0.0
         for at in range(starts[context], starts[context + 1]):
-            total, discounted = total + counts[at], discounted + cuts[min(counts[at], 3)]
+            total = total + counts[at]
+            discounted = discounted + cuts[min(counts[at], 3)]
         spared[context] = discounted / total if total else 1
         for at in range(starts[context], starts[context + 1]):
             out[at] = (counts[at] - cuts[min(counts[at], 3)]) / total + discounted / total * lower[suffixes[at]]
@@ -157,7 +160,9 @@ def estimate(ids: np.ndarray, words: int, order: int, threads: int) -> Trie:
     """Each order is finished, and its working arrays freed, as soon as the next has been counted."""
     columns: list[list[np.ndarray]] = [[], [np.array([1 / words], np.float32)], [], []]
     last_words, probabilities, backoffs, children = columns
-    starts, levels, fallen_back = [0], count_ngrams(ids, words, order, threads), []
+    starts = [0]
+    levels = count_ngrams(ids, words, order, threads)
+    fallen_back = []
     level: Level | None = next(levels)
     with progress.task("Counting", order, "orders") as task:
         while level:
@@ -206,9 +211,10 @@ def train_ngram(
     """Builds an n-gram model, and saves it to any `output`. Options: `order`, `threads`, `TextSettings`."""
     began = time.monotonic()
     settings, text, run = split_options(options, NgramSettings, TextSettings, RunSettings)
-    splits, threads = datasets.resolve(corpus, text), run.threads or available_cores()
+    splits = datasets.resolve(corpus, text)
+    threads = run.threads or available_cores()
     if output:
-        storage.check_writable(output)
+        drafts.check_writable(output)
     encoded = prepare.prepare(splits.train, splits.settings, prepare.NGRAMS)
     if len(encoded.ids) > MAX_NGRAMS:
         raise W2vrnnError(f"An n-gram model is built from at most {MAX_NGRAMS:,} tokens. Use a part of the text.")

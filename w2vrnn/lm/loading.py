@@ -6,11 +6,11 @@ from typing import Any
 from w2vrnn import storage
 from w2vrnn.compute.backends import backend
 from w2vrnn.compute.threads import available_cores
+from w2vrnn.drafts import FilePath
 from w2vrnn.lm import arpa, ngram, recurrent
 from w2vrnn.lm.model import LanguageModel
 from w2vrnn.nn.settings import Descent
 from w2vrnn.settings import RunSettings, split_options
-from w2vrnn.storage import FilePath
 
 
 def load_lm(path: FilePath, *, precision: str = "float32", **options: Any) -> LanguageModel:
@@ -24,7 +24,7 @@ def as_model(model: LanguageModel | FilePath, run: RunSettings, precision: str =
     if isinstance(model, LanguageModel):
         return model
     threads = run.threads or available_cores()
-    if os.path.isfile(model) and not storage.is_model_file(model):
+    if os.path.exists(model) and not storage.is_model_file(model):
         return ngram.NgramModel(*arpa.read(model), threads)
     file = storage.load(model, recurrent.KIND, ngram.KIND)
     if file.kind == ngram.KIND:

@@ -77,7 +77,9 @@ class Mixture:
             others = _Stream(self.other.losses(translated, self.independent_lines))
         cache, start = adaptation.Cache(), 0
         for losses, features in pieces:
-            these, start, columns = ids[start : start + len(losses)], start + len(losses), [-losses[:, None]]
+            these = ids[start : start + len(losses)]
+            start = start + len(losses)
+            columns = [-losses[:, None]]
             if self.cache and features is not None:
                 columns.append(np.log(np.maximum(cache.probabilities(features, these, np.exp(-losses[0])), 1e-300)))
             if self.other:

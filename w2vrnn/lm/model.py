@@ -14,6 +14,9 @@ class LanguageModel(Stepper):
 
     codec: Codec
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self.codec.vocabulary):,} tokens, {self.codec.tokenizer.name} tokeniser>"
+
     @abstractmethod
     def losses(self, ids: np.ndarray, independent_lines: bool = False) -> Iterator[np.ndarray]:
         """-ln p of each token, exactly, in order, a stretch at a time."""

@@ -53,7 +53,8 @@ class Network:
         # Merity et al. (2017): per token, 2 * mean(dropped**2) + mean((output - previous output)**2).
         weight = 2 * recipe.activation_penalty / outputs.shape[-1]
         d_dropped += 2 * weight * dropped
-        d_outputs, change = dropout_back(d_dropped), weight * (outputs[1:] - outputs[:-1])
+        d_outputs = dropout_back(d_dropped)
+        change = weight * (outputs[1:] - outputs[:-1])
         d_outputs[1:] += change
         d_outputs[:-1] -= change
         embedding_back(stack_back(d_outputs))

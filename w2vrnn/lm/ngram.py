@@ -8,9 +8,10 @@ import numpy as np
 from w2vrnn import storage
 from w2vrnn.compute.jit import inline, kernel
 from w2vrnn.compute.threads import run_parts, share
+from w2vrnn.drafts import FilePath
 from w2vrnn.lm.model import LanguageModel
 from w2vrnn.lm.settings import MAX_ORDER
-from w2vrnn.storage import FilePath, ModelFile
+from w2vrnn.storage import ModelFile
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.corpus import SLICE
 from w2vrnn.text.vocabulary import EOS
@@ -38,14 +39,22 @@ class Trie(NamedTuple):
     def order(self) -> int:
         return len(self.order_starts) - 1
 
+    def is_sound(self) -> bool:
+        """Whether every word is in the vocabulary, and each order's children are the next order."""
+        return bool(
+            self.last_words.view(np.uint32).max() < self.order_starts[1]
+            and (self.children[self.order_starts[:-1]] == self.order_starts[1:]).all()
+            and (self.children[:-1] <= self.children[1:]).all()
+        )
+
 
 @inline
 def _extend(trie: Trie, context: int, word: int) -> int:
-    """The n-gram of `context` and `word`, or -1. Its search stays inside the arrays even if `children` is damaged."""
+    """The n-gram of `context` and `word`, or -1."""
     if not 0 <= context < len(trie.backoffs):
         return -1
-    low, high = max(int(trie.children[context]), 0), min(int(trie.children[context + 1]), len(trie.last_words))
-    size = high - low
+    low = int(trie.children[context])
+    size = trie.children[context + 1] - low
     if size <= 0:
         return -1
     while size > 1:
@@ -84,11 +93,15 @@ class NgramModel(LanguageModel):
     def __init__(self, codec: Codec, trie: Trie, threads: int, details: dict[str, Any] | None = None) -> None:
         for array in trie:
             array.flags.writeable = False  # as when mapped from a file, so that one compiled kernel serves both
-        self.codec, self.trie, self.threads, self.details = codec, trie, threads, details or {}
+        self.codec = codec
+        self.trie = trie
+        self.threads = threads
+        self.details = details or {}
 
     @classmethod
     def restore(cls, file: ModelFile, threads: int) -> "NgramModel":
-        codec, starts = Codec.restore(file), file.tensor("order_starts", (None,), np.int64)
+        codec = Codec.restore(file)
+        starts = file.tensor("order_starts", (None,), np.int64)
         if (
             not 2 <= len(starts) <= MAX_ORDER + 1
             or starts[:2].tolist() != [0, len(codec.vocabulary)]
@@ -96,19 +109,16 @@ class NgramModel(LanguageModel):
         ):
             raise file.damaged("its orders do not fit its vocabulary")
         contexts, total = starts[-2:].tolist()
-        arrays = [
-            ("last_words", total, np.int32),
-            ("log_probabilities", total, np.float32),
-            ("backoffs", contexts, np.float32),
-            ("children", contexts + 1, np.int32),
-        ]
-        words, probabilities, backoffs, children = (file.tensor(name, (size,), kind) for name, size, kind in arrays)
-        return cls(
-            codec,
-            Trie(words, probabilities, backoffs, children, starts),
-            threads,
-            file.details(),
+        trie = Trie(
+            file.tensor("last_words", (total,), np.int32),
+            file.finite("log_probabilities", (total,)),
+            file.finite("backoffs", (contexts,)),
+            file.tensor("children", (contexts + 1,), np.int32),
+            starts,
         )
+        if not trie.is_sound():
+            raise file.damaged("its n-grams do not form a tree")
+        return cls(codec, trie, threads, file.details())
 
     def save(self, path: FilePath, overwrite: bool = False) -> None:
         metadata, tensors = self.codec.stored()

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn import progress, storage
+from w2vrnn import storage
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs
+from w2vrnn.drafts import FilePath
 from w2vrnn.lm.model import LanguageModel
 from w2vrnn.lm.network import Network
 from w2vrnn.lm.settings import Architecture
-from w2vrnn.storage import FilePath, ModelFile
+from w2vrnn.storage import ModelFile
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.vocabulary import EOS
 
@@ -30,7 +31,8 @@ class RecurrentModel(LanguageModel):
     def __init__(self, codec: Codec, network: Network, ops: ArrayOps, details: dict[str, Any]) -> None:
         self.codec, self.network, self.ops, self.details = codec, network, ops, details
         self._states: dict[int, Array] = {}
-        self._pass, self._next = ops.replayed(self._losses_of_pass), ops.replayed(self._last_logits, plain=True)
+        self._pass = ops.replayed(self._losses_of_pass)
+        self._next = ops.replayed(self._last_logits, plain=True)
 
     @classmethod
     def restore(cls, file: ModelFile, ops: ArrayOps) -> "RecurrentModel":
@@ -109,13 +111,3 @@ class RecurrentModel(LanguageModel):
         if start < len(ids):  # running text, or a line too long for a window
             for _, losses in self.stream_losses(ids[start:], np.array([0, len(ids) - start]), independent_lines):
                 yield losses
-
-    def quick_loss(self, ids: np.ndarray, independent_lines: bool) -> float:
-        """The mean loss in parallel streams, each of which lacks the context before it."""
-        streams = min(max(len(ids) // 1000, 1), MOST_STREAMS)
-        cuts, total = np.arange(streams + 1) * len(ids) // streams, 0.0
-        with progress.task("Validating", len(ids), "tokens") as task:
-            for places, losses in self.stream_losses(ids, cuts, independent_lines):
-                total += losses.sum(dtype=np.float64)
-                task.advance(len(places))
-        return total / len(ids)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError
 from w2vrnn.lm.loading import as_model
 from w2vrnn.lm.model import LanguageModel
@@ -17,7 +18,6 @@ from w2vrnn.nn.decoding import State
 from w2vrnn.nn.settings import Search
 from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings, split_options
-from w2vrnn.storage import FilePath
 from w2vrnn.text.vocabulary import EOS, UNK
 
 
@@ -33,13 +33,16 @@ def _ids(model: LanguageModel, tokens: list[str]) -> list[int]:
     return [index.get(token, UNK) for token in tokens]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Context:
     """A model after some text. It never changes, so one context can be continued in many ways."""
 
     model: LanguageModel
     state: State
     logits: np.ndarray
+
+    def __repr__(self) -> str:
+        return f"<Context: {', '.join(f'{word!r} {chance:.3f}' for word, chance in self.top(5))}, ...>"
 
     @classmethod
     def after(cls, model: LanguageModel, state: State, ids: list[int]) -> "Context":
@@ -72,7 +75,8 @@ def write(
 ) -> list[Iterator[str]]:
     """The pieces of `count` texts. One sampled text is made as its pieces are asked for."""
     tokenizer, vocabulary = model.codec.tokenizer, model.codec.vocabulary
-    prompt, skipped = tokenizer.tokens(writing.prompt), tokenizer.tokens(writing.skip.strip())
+    prompt = tokenizer.tokens(writing.prompt)
+    skipped = tokenizer.tokens(writing.skip.strip())
     banned = sorted(
         {vocabulary.index[token] for token in skipped if token in vocabulary.index}
         | ({UNK} if not writing.allow_unknown else set())
@@ -84,7 +88,8 @@ def write(
             f"--count must be from 1 to {search.beam or 10_000:,}{', the --beam' if search.beam else ''}."
         )
     length = (400 if tokenizer.name == "char" else 100) if writing.length is None else writing.length
-    rules, start = decoding.Rules(length, EOS, writing.stop_at_line_end, banned), predict(model, writing.prompt)
+    rules = decoding.Rules(length, EOS, writing.stop_at_line_end, banned)
+    start = predict(model, writing.prompt)
 
     texts: Iterable[Iterable[int]]
     if search.beam:

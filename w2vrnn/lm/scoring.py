@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.lm.evaluation import exponential
 from w2vrnn.lm.loading import as_model
@@ -15,7 +16,6 @@ from w2vrnn.lm.mixture import Mixture
 from w2vrnn.lm.model import LanguageModel
 from w2vrnn.lm.settings import Mixing, Rescoring
 from w2vrnn.settings import RunSettings, split_options
-from w2vrnn.storage import FilePath
 from w2vrnn.text import sources
 from w2vrnn.text.numbering import LINE_END, UNSEEN
 from w2vrnn.text.sequences import LineEncoder, known_batches
@@ -45,7 +45,8 @@ def _scored(mixture: Mixture, batches: Iterator[list[str]], per_token: bool) -> 
     codec, encoder = mixture.model.codec, LineEncoder(mixture.model.codec)
     for lines in known_batches(codec, batches):
         ids = encoder.raw(lines)
-        unseen, starts = ids == UNSEEN, np.concatenate([[0], np.flatnonzero(ids == LINE_END) + 1])
+        unseen = ids == UNSEEN
+        starts = np.concatenate([[0], np.flatnonzero(ids == LINE_END) + 1])
         losses = np.concatenate(list(mixture.losses(encoder.settled(ids))))
         log10s = losses.astype(np.float64) / -math.log(10) + unseen * UNKNOWN_WORD_LOG10
         columns = np.add.reduceat(log10s, starts[:-1]), np.diff(starts), np.add.reduceat(unseen, starts[:-1], dtype=int)
@@ -59,7 +60,9 @@ def _scored(mixture: Mixture, batches: Iterator[list[str]], per_token: bool) -> 
 
 
 def _open(model: LanguageModel | FilePath, options: dict[str, Any]) -> tuple[Mixture, ReadSettings]:
-    mix, valid, precision = options.pop("mix", None), options.pop("valid", None), options.pop("precision", "float32")
+    mix = options.pop("mix", None)
+    valid = options.pop("valid", None)
+    precision = options.pop("precision", "float32")
     reading, run = split_options(options, ReadSettings, RunSettings)
     other = None if mix is None else as_model(mix, run, precision)
     mixture = Mixture(as_model(model, run, precision), other, Mixing(), independent_lines=True)
@@ -78,6 +81,17 @@ def score(
     return _scored(mixture, sources.line_batches(text, reading), per_token)
 
 
+def filter_lines(model: LanguageModel | FilePath, text: Source, max_perplexity: float, **options: Any) -> Iterator[str]:
+    """The lines that are at most this perplexing; of a table, its header and whole rows. Options: those of `score`."""
+    mixture, reading = _open(model, options)
+    if not reading.reads_tables:
+        lines = _scored(mixture, sources.line_batches(text, reading), False)
+        return (line.text for line in lines if line.perplexity <= max_perplexity)
+    rows, ahead = itertools.tee(sources.table_rows(text, reading))
+    scores = _scored(mixture, sources.line_batches((cells[0] for cells, _ in ahead if cells), reading), False)
+    return (written for cells, written in rows if not cells or next(scores).perplexity <= max_perplexity)
+
+
 @dataclass(frozen=True)
 class Hypothesis:
     identifier: str
@@ -91,7 +105,8 @@ def rescore(
 ) -> Iterator[list[Hypothesis]]:
     """Yields each list of an rnnlm n-best file, in its order. Options: `Rescoring`, and those of `score`."""
     own = {name: options.pop(name) for name in vars(Rescoring()) if name in options}
-    (mixture, reading), rescoring = _open(model, options | {"text_column": "none"}), Rescoring(**own)
+    mixture, reading = _open(model, options | {"text_column": "none"})
+    rescoring = Rescoring(**own)
     heads: list[tuple[str, float]] = []
 
     def batches() -> Iterator[list[str]]:

@@ -6,11 +6,12 @@ from w2vrnn import storage
 from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.embeddings.settings import EmbeddingSettings
 from w2vrnn.embeddings.vectors import WordVectors
+from w2vrnn.embeddings.word2vec import Word2Vec
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.lm import recurrent
 from w2vrnn.lm.network import Network
 from w2vrnn.lm.presets import Plan
-from w2vrnn.lm.settings import Architecture
+from w2vrnn.lm.settings import Architecture, Recipe
 from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings, inherit
 from w2vrnn.text.codec import Codec
@@ -23,10 +24,10 @@ WARM_START_TOKENS = range(100_000, 5_000_000)  # with less, the vectors are nois
 
 
 class Start:
-    """Opens the files that the plan names, and fixes the part of the architecture that follows from them."""
+    """Opens the files that the recipe names, and fixes the part of the architecture that follows from them."""
 
-    def __init__(self, asked: Plan) -> None:
-        recipe, self.architecture = asked.recipe, asked.architecture
+    def __init__(self, architecture: Architecture, recipe: Recipe) -> None:
+        self.architecture = architecture
         self.vectors = None if recipe.embeddings in ("auto", "none") else load_vectors(recipe.embeddings)
         self.codec: Codec | None = None
         self.weights: dict[str, np.ndarray] = {}
@@ -43,10 +44,8 @@ class Start:
             self.base = self.codec.tokenizer, self.codec.vocabulary.words
 
     def initial_weights(self, network: Network, corpus: Corpus, plan: Plan, run: RunSettings) -> dict[str, np.ndarray]:
-        weights, vocabulary = (
-            network.initial_weights(np.random.default_rng(run.seed), corpus.counts),
-            corpus.codec.vocabulary,
-        )
+        weights = network.initial_weights(np.random.default_rng(run.seed), corpus.counts)
+        vocabulary = corpus.codec.vocabulary
         if self.codec:
             rows = [vocabulary.index[word] for word in self.codec.vocabulary.words]
             for name, old in self.weights.items():
@@ -59,8 +58,6 @@ class Start:
         elif self.vectors:
             copy_vectors(self.vectors, corpus.codec, corpus.counts, weights["embedding"])
         elif plan.recipe.embeddings == "auto" and len(corpus.ids) in WARM_START_TOKENS and len(vocabulary) > 3000:
-            from w2vrnn.embeddings.word2vec import Word2Vec
-
             log.info("Training skip-gram vectors to start from.")
             settings = EmbeddingSettings(dim=network.architecture.dim, window=2, epochs=5, lr=0.05, subsample=1e-3)
             # One thread, or the run would not repeat exactly.

@@ -5,14 +5,15 @@ import json
 import numpy as np
 
 from w2vrnn import storage
+from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.lm.recurrent import RecurrentModel
-from w2vrnn.storage import FilePath
 
 
 def write(model: RecurrentModel, path: FilePath, overwrite: bool = False) -> None:
     """For a module with `embedding`, `rnn`, `output` and perhaps `projection`. The vocabulary is in the metadata."""
-    architecture, ours = model.network.architecture, model.network.parameters.on_host(model.ops)
+    architecture = model.network.architecture
+    ours = model.network.parameters.on_host(model.ops)
     if architecture.cell not in ("lstm", "gru", "rnn"):
         raise W2vrnnError(
             f"PyTorch has no {architecture.cell} cell. Only lstm, gru and rnn models can be exported to it."

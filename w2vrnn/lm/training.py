@@ -9,94 +9,25 @@ from typing import Any
 import numpy as np
 
 from w2vrnn.checkpoints import Checkpoints
-from w2vrnn.compute.arrays import Array, Inputs
 from w2vrnn.compute.backends import backend
-from w2vrnn.compute.memory import require_memory
+from w2vrnn.compute.ranks import joined
+from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.lm import batches, evaluation, presets, sampling
+from w2vrnn.lm import batches, evaluation, presets
+from w2vrnn.lm.job import LanguageModelJob
 from w2vrnn.lm.mixture import Mixture
-from w2vrnn.lm.network import Network
 from w2vrnn.lm.presets import Plan
 from w2vrnn.lm.recurrent import RecurrentModel
-from w2vrnn.lm.settings import Architecture, Mixing, Recipe, Writing
+from w2vrnn.lm.settings import Architecture, Mixing, Recipe
 from w2vrnn.lm.starting import Start
-from w2vrnn.nn.losses import Noise
-from w2vrnn.nn.settings import Descent, Search
-from w2vrnn.nn.training import Batch, Job, Trainer
+from w2vrnn.nn.settings import Descent
+from w2vrnn.nn.training import Trainer
 from w2vrnn.progress import log
-from w2vrnn.settings import CheckpointSettings, RunSettings, split_options
-from w2vrnn.storage import FilePath
+from w2vrnn.settings import CheckpointSettings, ClusterSettings, RunSettings, split_options
 from w2vrnn.text import datasets, prepare
-from w2vrnn.text.corpus import Corpus, encode, slices
+from w2vrnn.text.corpus import Corpus, encode, fingerprint, slices
 from w2vrnn.text.settings import TextSettings
 from w2vrnn.text.sources import Source
-
-# The closing phase with a full softmax takes at most these shares of the steps and of the arithmetic.
-FULL_SOFTMAX_STEPS, FULL_SOFTMAX_WORK = 0.05, 0.11
-
-
-class LanguageModelJob(Job):
-    def __init__(self, corpus: Corpus, valid: np.ndarray, plan: Plan, run: RunSettings, test_tokens: int = 0) -> None:
-        recipe, words = plan.recipe, len(corpus.counts)
-        self.recipe, self.valid, self.seed = recipe, valid, run.seed
-        self.network = network = Network(plan.architecture, words)
-        self.parameters, self.batches = network.parameters, batches.Batches(corpus.ids, recipe, run.seed)
-        self.steps_per_epoch, self.tokens_per_step = self.batches.per_epoch, self.batches.tokens
-        self.hopeless_loss = 10 + 3 * math.log(words)
-
-        activations = 16 * self.tokens_per_step * plan.architecture.hidden * plan.architecture.layers
-        require_memory(
-            4 * (6 * self.parameters.count + activations), "This model", "Lower --hidden, --dim or --batch-size."
-        )
-        self.ops = backend(run, plan.descent.precision)
-        self.parameters.allocate(self.ops, trainable=True)
-        self.carried = {"state": network.stack.zero_state(self.ops, recipe.batch_size)}
-        self.model = RecurrentModel(corpus.codec, network, backend(run), {"settings": plan.described()})
-
-        # Multiplications for each token, in the layers and in either softmax.
-        body = sum(math.prod(each.shape) for each in self.parameters.named.values() if not each.table)
-        full, sampled = (body + count * network.softmax.weights.shape[1] for count in (words, recipe.noise_words))
-        samples = recipe.noise_words < words and (
-            recipe.softmax == "sampled" or (recipe.softmax == "auto" and full > 1.2 * sampled)
-        )
-        self.noise = Noise(corpus.counts, recipe.noise_words) if samples else None
-        self.sampled_share = (
-            1 if recipe.softmax == "sampled" else 1 - min(FULL_SOFTMAX_STEPS, FULL_SOFTMAX_WORK * sampled / full)
-        )
-        self.closing_steps = (len(valid) * full + test_tokens * (full + 3 * body)) / (
-            2 * self.tokens_per_step * (sampled if samples else full)
-        )
-
-    def batch(self, step: int, done: float) -> Batch:
-        rng = np.random.default_rng([self.seed, 1, step])
-        inputs = self.batches.inputs(step, rng)
-        if not self.noise or done >= self.sampled_share:
-            return Batch(inputs, self.tokens_per_step)
-        targets = inputs["targets"].ravel()
-        inputs |= self.noise.draw(rng, targets)
-        return Batch(inputs, self.tokens_per_step, np.concatenate([inputs["ids"][0], targets, inputs["noise"]]))
-
-    def backpropagate(self, inputs: Inputs) -> Array:
-        return self.network.backpropagate(self.ops, inputs, self.carried["state"], self.recipe)[0]
-
-    def validate(self) -> float:
-        return self.model.quick_loss(self.valid, self.recipe.independent_lines)
-
-    def report(self, entry: dict[str, float]) -> None:
-        if self.steps_per_epoch < 10 and entry["step"] % 50 >= self.steps_per_epoch:
-            return  # a tiny text has hundreds of epochs
-        log.info(
-            "Epoch %.3g: training loss %.3f, validation perplexity %.2f",
-            entry["epoch"],
-            entry["train_loss"],
-            math.exp(entry["valid_loss"]),
-        )
-        for temperature in self.recipe.temperatures():
-            writing = Writing(length=120 if self.model.codec.tokenizer.name == "char" else 30)
-            text = "".join(
-                sampling.write(self.model, writing, Search(temperature), 1, np.random.default_rng(self.seed))[0]
-            )
-            log.info("  at %g: %s", temperature, text.replace("\n", " / "))
 
 
 @dataclass(frozen=True)
@@ -122,6 +53,31 @@ def _split(corpus: Corpus, tail: float, seed: int) -> tuple[Corpus, np.ndarray]:
     return dataclasses.replace(corpus, ids=train, counts=counts), valid
 
 
+def _read(
+    corpus: Source | None, valid: Source | None, test: Source | None, text: TextSettings, start: Start, seed: int
+) -> tuple[Corpus, np.ndarray, Corpus | None]:
+    """The text to train on, the ids to validate on, and any text to test on."""
+    splits = datasets.resolve(corpus, text)
+    train = prepare.prepare(splits.train, splits.settings, prepare.LANGUAGE_MODEL, start.base)
+    if len(train.ids) < 3:
+        raise W2vrnnError("The text is too short: a language model needs at least 2 tokens.")
+    valid = splits.other("valid") if valid is None else valid
+    test = splits.other("test") if test is None else test
+    tested = None if test is None else encode(test, train.codec, splits.settings)
+    if valid is None:
+        return *_split(train, splits.dataset.valid_tail if splits.dataset else 0, seed), tested
+    return train, encode(valid, train.codec, splits.settings).ids, tested
+
+
+def _announce(trainer: Trainer, architecture: Architecture) -> None:
+    job = trainer.job
+    log.info(
+        f"Model: {architecture.layers} x {architecture.hidden} {architecture.cell.upper()} "
+        f"with embeddings of {architecture.dim}, {job.parameters.count:,} parameters; "
+        f"{trainer.total / job.steps_per_epoch:.3g} epochs of {job.steps_per_epoch:,} steps."
+    )
+
+
 def train_lm(
     corpus: Source | None = None,
     output: FilePath | None = None,
@@ -133,53 +89,36 @@ def train_lm(
 ) -> TrainedLanguageModel:
     """Trains a recurrent language model, and saves it to `output` if that is given.
 
-    Options: `Architecture`, `Recipe`, `Descent`, `TextSettings`, `CheckpointSettings` and `RunSettings`.
+    Options: `Architecture`, `Recipe`, `Descent`, `TextSettings`, `CheckpointSettings`, `ClusterSettings` and
+    `RunSettings`.
     """
     began = time.monotonic()
-    *chosen, text, saving, run = split_options(
-        options, Architecture, Recipe, Descent, TextSettings, CheckpointSettings, RunSettings
+    architecture, recipe, descent, text, saving, cluster, run = split_options(
+        options, Architecture, Recipe, Descent, TextSettings, CheckpointSettings, ClusterSettings, RunSettings
     )
-    asked, checkpoints = Plan(*chosen), Checkpoints(output, saving)
-    backend(run)  # a missing GPU is reported before any reading
-    start, splits = Start(asked), datasets.resolve(corpus, text)
-    train = prepare.prepare(splits.train, splits.settings, prepare.LANGUAGE_MODEL, start.base)
-    if len(train.ids) < 3:
-        raise W2vrnnError("The text is too short: a language model needs at least 2 tokens.")
+    with joined(cluster.distributed) as ranks:
+        run = ranks.fitted(run)
+        checkpoints = Checkpoints(output, saving, ranks)
+        exact_ops = backend(run, frozen=True)  # a missing GPU is reported before any reading
+        start = Start(architecture, recipe)
+        train, held_out, tested = _read(corpus, valid, test, text, start, run.seed)
 
-    valid, test = (splits.other(role) if given is None else given for role, given in (("valid", valid), ("test", test)))
-    tested = None if test is None else encode(test, train.codec, splits.settings)
-    if valid is None:
-        train, held_out = _split(train, splits.dataset.valid_tail if splits.dataset else 0, run.seed)
-    else:
-        held_out = encode(valid, train.codec, splits.settings).ids
+        asked = Plan(start.architecture, recipe, descent)
+        characters = train.codec.tokenizer.name == "char"
+        plan = presets.complete(asked, len(train.ids), len(train.counts), characters)
+        job = LanguageModelJob(train, held_out, plan, run, len(tested.ids) if tested else 0, ranks)
+        trainer = Trainer(job, plan.descent, checkpoints, began)
+        _announce(trainer, plan.architecture)
+        identity = {"corpus": train.fingerprint(), "validation": fingerprint(held_out), "seed": run.seed}
+        record = trainer.fit(identity | plan.described(), lambda: start.initial_weights(job.network, train, plan, run))
 
-    asked = dataclasses.replace(asked, architecture=start.architecture)
-    plan = presets.complete(asked, len(train.ids), len(train.counts), train.codec.tokenizer.name == "char")
-    job = LanguageModelJob(train, held_out, plan, run, len(tested.ids) if tested else 0)
-    trainer = Trainer(job, plan.descent, checkpoints, began)
-    log.info(
-        "Model: %d x %d %s with embeddings of %d, %s parameters; %.3g epochs of %s steps.",
-        *(plan.architecture.layers, plan.architecture.hidden, plan.architecture.cell.upper(), plan.architecture.dim),
-        *(f"{job.parameters.count:,}", trainer.total / job.steps_per_epoch, f"{job.steps_per_epoch:,}"),
-    )
-    identity = {"corpus": train.fingerprint(), "validation_tokens": len(held_out), "seed": run.seed} | plan.described()
-    record = trainer.fit(identity, lambda: start.initial_weights(job.network, train, plan, run))
-
-    speed, best = record.tokens / record.seconds, math.exp(record.best["valid_loss"])
-    training = {"tokens": len(train.ids), "seed": run.seed, "valid_perplexity": best, "tokens_per_second": speed}
-    details = job.model.details | {"training": training, "history": record.history}
-    model = RecurrentModel(train.codec, job.network, backend(run, frozen=True), details)
-    if output:
-        model.save(output, overwrite)
-        checkpoints.remove()
-    result = (
-        evaluation.measure(Mixture(model, None, Mixing(), plan.recipe.independent_lines), tested) if tested else None
-    )
-    return TrainedLanguageModel(
-        model,
-        best,
-        result.perplexity if result else None,
-        result.tokens if result else None,
-        speed,
-        time.monotonic() - began,
-    )
+        speed = record.tokens / record.seconds
+        best = math.exp(record.best["valid_loss"])
+        figures = {"tokens": len(train.ids), "seed": run.seed, "valid_perplexity": best, "tokens_per_second": speed}
+        details = job.model.details | {"training": figures | ranks.figures(record.tokens), "history": record.history}
+        model = RecurrentModel(train.codec, job.network, exact_ops, details)
+        checkpoints.finish(model.save, overwrite)
+    if not tested:
+        return TrainedLanguageModel(model, best, None, None, speed, time.monotonic() - began)
+    result = evaluation.measure(Mixture(model, None, Mixing(), plan.recipe.independent_lines), tested)
+    return TrainedLanguageModel(model, best, result.perplexity, result.tokens, speed, time.monotonic() - began)

@@ -1,4 +1,8 @@
-"""The recurrent cells. Each is written once, and every back end compiles it into its own time loop."""
+"""The recurrent cells. Each is written once, and every back end compiles it into its own time loop.
+
+For gate k, x[k] is the input's contribution with the bias (W x + b), and r[k] the previous output's (U h). `state` is
+(h,) or (h, c), and a name that starts with d is a gradient. `Cell` gives the rest of the contract.
+"""
 
 from w2vrnn.compute.formulas import Cell, Numbers, sigmoid, tanh
 
@@ -12,17 +16,25 @@ class LSTM(Cell):
 
     @staticmethod
     def forward(x: Numbers, r: Numbers, state: Numbers, own: Numbers) -> tuple[Numbers, Numbers]:
-        i, f, g, o = sigmoid(x[0] + r[0]), sigmoid(x[1] + r[1]), tanh(x[2] + r[2]), sigmoid(x[3] + r[3])
+        i = sigmoid(x[0] + r[0])
+        f = sigmoid(x[1] + r[1])
+        g = tanh(x[2] + r[2])
+        o = sigmoid(x[3] + r[3])
         c = f * state[1] + i * g
         squashed = tanh(c)
-        return (o * squashed, c), (i, f, g, o, squashed)
+        h = o * squashed
+        return (h, c), (i, f, g, o, squashed)
 
     @staticmethod
     def backward(d_new: Numbers, saved: Numbers, state: Numbers, own: Numbers) -> tuple[Numbers, ...]:
         i, f, g, o, squashed = saved
         dh = d_new[0]
         dc = d_new[1] + dh * o * (1 - squashed * squashed)
-        d_gates = dc * g * i * (1 - i), dc * state[1] * f * (1 - f), dc * i * (1 - g * g), dh * squashed * o * (1 - o)
+        di = dc * g * i * (1 - i)
+        df = dc * state[1] * f * (1 - f)
+        dg = dc * i * (1 - g * g)
+        do = dh * squashed * o * (1 - o)
+        d_gates = di, df, dg, do
         return d_gates, d_gates, (0 * dh, dc * f), ()
 
 
@@ -37,7 +49,9 @@ class Peephole(Cell):
     @staticmethod
     def forward(x: Numbers, r: Numbers, state: Numbers, own: Numbers) -> tuple[Numbers, Numbers]:
         old = state[1]
-        i, f, g = sigmoid(x[0] + r[0] + own[0] * old), sigmoid(x[1] + r[1] + own[1] * old), tanh(x[2] + r[2])
+        i = sigmoid(x[0] + r[0] + own[0] * old)
+        f = sigmoid(x[1] + r[1] + own[1] * old)
+        g = tanh(x[2] + r[2])
         c = f * old + i * g
         o, squashed = sigmoid(x[3] + r[3] + own[2] * c), tanh(c)
         return (o * squashed, c), (i, f, g, o, squashed)
@@ -87,7 +101,9 @@ class GRU(Cell):
 
     @staticmethod
     def forward(x: Numbers, r: Numbers, state: Numbers, own: Numbers) -> tuple[Numbers, Numbers]:
-        reset, z, recalled = sigmoid(x[0] + r[0]), sigmoid(x[1] + r[1]), r[2] + own[0]
+        reset = sigmoid(x[0] + r[0])
+        z = sigmoid(x[1] + r[1])
+        recalled = r[2] + own[0]
         n = tanh(x[2] + reset * recalled)
         return (z * state[0] + (1 - z) * n,), (reset, z, n, recalled)
 
@@ -96,7 +112,9 @@ class GRU(Cell):
         reset, z, n, recalled = saved
         dh = d_new[0]
         dn = dh * (1 - z) * (1 - n * n)
-        d_reset, dz, d_recalled = dn * recalled * reset * (1 - reset), dh * (state[0] - n) * z * (1 - z), dn * reset
+        d_reset = dn * recalled * reset * (1 - reset)
+        dz = dh * (state[0] - n) * z * (1 - z)
+        d_recalled = dn * reset
         return (d_reset, dz, dn), (d_reset, dz, d_recalled), (dh * z,), (d_recalled,)
 
 

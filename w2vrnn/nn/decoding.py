@@ -104,7 +104,9 @@ def beam_search(
     model: Stepper, state: State, logits: np.ndarray, search: Search, rules: Rules, width: int
 ) -> list[list[int]]:
     """The likeliest continuations of one text, best first. One that has ended stays in the beam with its score."""
-    scores, ended, used = np.zeros(1), np.zeros(1, bool), np.zeros(logits.shape, bool)
+    scores = np.zeros(1)
+    ended = np.zeros(1, bool)
+    used = np.zeros(logits.shape, bool)
     steps: list[tuple[np.ndarray, np.ndarray]] = []
     while len(steps) < rules.length and not ended.all():
         gains = _allowed(log_softmax(logits), used, search, rules).astype(np.float64)
@@ -115,7 +117,9 @@ def beam_search(
         best = best[np.isfinite(totals[best])]
         best = best[np.argsort(-totals[best], kind="stable")][:width]
         parents, ids = np.divmod(best, gains.shape[1])
-        scores, ended, used = totals[best], (ids == rules.end) & rules.stops, used[parents]
+        scores = totals[best]
+        ended = (ids == rules.end) & rules.stops
+        used = used[parents]
         used[np.arange(len(ids)), ids] = True
         steps.append((parents, ids))
         state = model.select(state, parents)

@@ -31,7 +31,8 @@ def joined(ops: ArrayOps, arrays: list[Array]) -> tuple[Array, Callable[[Array],
     if len(arrays) == 1:
         return arrays[0], lambda gradient: [gradient]
     ends = np.cumsum([array.shape[-1] for array in arrays]).tolist()
-    out, spans = ops.empty(*arrays[0].shape[:-1], ends[-1]), [slice(a, b) for a, b in zip([0, *ends], ends)]
+    out = ops.empty(*arrays[0].shape[:-1], ends[-1])
+    spans = [slice(a, b) for a, b in zip([0, *ends], ends)]
     for array, span in zip(arrays, spans):
         out[..., span] = array
 
@@ -116,7 +117,8 @@ class Attention:
                 ops.batched(d, memory),
                 ops.batched(d.swapaxes(1, 2), queries),
             )
-        (q, query_back), (k, key_back) = self.query(ops, ops.contiguous(queries)), self.key(ops, ops.contiguous(memory))
+        q, query_back = self.query(ops, ops.contiguous(queries))
+        k, key_back = self.key(ops, ops.contiguous(memory))
         hidden = ops.xp.tanh(q[:, :, None] + k[:, None], out=ops.empty(*q.shape[:2], *k.shape[1:]))
         scores, score_back = self.score(ops, hidden)
 

@@ -1,7 +1,7 @@
 """Training on separate examples, in batches of like length."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
@@ -65,7 +65,8 @@ def hold_out(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     if count < LEAST_TO_HOLD_OUT:
         log.warning("There are too few examples to hold any out, so validation uses the training examples themselves.")
         return np.arange(count), np.arange(count)
-    order, size = np.random.default_rng(seed).permutation(count), min(int(count * HELD_OUT_SHARE), MOST_HELD_OUT)
+    order = np.random.default_rng(seed).permutation(count)
+    size = min(int(count * HELD_OUT_SHARE), MOST_HELD_OUT)
     log.info("Holding out %s examples for validation.", f"{size:,}")
     return np.sort(order[size:]), np.sort(order[:size])
 
@@ -97,11 +98,14 @@ class ExampleJob(Job):
     ) -> None:
         require_memory(4 * 6 * network.parameters.count, "This model", "Lower --hidden, --dim or --max-vocab.")
         self.network, self.train, self.valid, self.batch_size, self.seed = network, train, valid, batch_size, run.seed
-        self.ops, self.exact_ops, self.parameters = backend(run, precision), backend(run), network.parameters
+        self.ops = backend(run, precision)
+        self.exact_ops = backend(run)
+        self.parameters = network.parameters
         self.parameters.allocate(self.ops, trainable=True)
         self.carried: dict[str, Any] = {}
         self._epoch = lru_cache(1)(self._shuffle)
-        self.steps_per_epoch, self.tokens_per_step = len(self._epoch(0)), self.batch(0, 0).tokens
+        self.steps_per_epoch = len(self._epoch(0))
+        self.tokens_per_step = self.batch(0, 0).tokens
         self.closing_steps = len(valid.lengths) / batch_size
         self._valid_losses = self.exact_ops.replayed(lambda inputs: network.losses(self.exact_ops, inputs, False))
 
@@ -119,12 +123,10 @@ class ExampleJob(Job):
     def backpropagate(self, inputs: Inputs) -> Array:
         return self.network.losses(self.ops, inputs, True)
 
-    def validate(self) -> float:
-        batches = (
-            self.valid.batch(rows, self.ops.step_multiple) for rows in by_length(self.valid.lengths, self.batch_size)
-        )
-        sums = [(float(self._valid_losses(batch.inputs).sum()), batch.tokens) for batch in batches]
-        return math.fsum(loss for loss, _ in sums) / sum(tokens for _, tokens in sums)
+    def validate(self) -> Iterator[tuple[float, int]]:
+        for rows in by_length(self.valid.lengths, self.batch_size):
+            batch = self.valid.batch(rows, self.ops.step_multiple)
+            yield float(self._valid_losses(batch.inputs).sum()), batch.tokens
 
     def report(self, entry: dict[str, float]) -> None:
         log.info(

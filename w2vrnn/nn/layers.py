@@ -128,7 +128,8 @@ class _Pass:
         """Readies the backward pass, and returns the array that will hold the input's gradient."""
         ops, run, (steps, batch, width) = self.ops, self.run, d_outputs.shape
         self.packed = ops.pack(self.layer.input.value.T), ops.pack(self.recurrent.T)
-        run.d_outputs, run.d_own = d_outputs, ops.empty(steps, batch, len(run.own) * width)
+        run.d_outputs = d_outputs
+        run.d_own = ops.empty(steps, batch, len(run.own) * width)
         run.d_recurrent = run.inputs if run.cell.sums_inputs else ops.empty(*run.inputs.shape)
         run.d_state = ops.cleared(
             len(run.states), batch, width
@@ -149,7 +150,9 @@ class _Pass:
 
     def _add_weight_gradients(self) -> None:
         ops, run, layer = self.ops, self.run, self.layer
-        d_gates, previous, total = ops.pack(rows(run.inputs)), rows(run.states[0, :-1]), layer.recurrent.gradient
+        d_gates = ops.pack(rows(run.inputs))
+        previous = rows(run.states[0, :-1])
+        total = layer.recurrent.gradient
         ops.matmul(rows(self.dropped).T, d_gates, layer.input.gradient, layer.input.gradient)
         ops.add_column_sums(layer.bias.gradient, rows(run.inputs))
         if len(run.own):

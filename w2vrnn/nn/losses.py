@@ -34,7 +34,9 @@ class Softmax:
 
         `extras` may hold the arrays of `Noise.draw`, and `padding`, which is 1 for rows that count for nothing.
         """
-        weights, bias, d_features = self.weights, self.bias, ops.empty(*features.shape)
+        weights = self.weights
+        bias = self.bias
+        d_features = ops.empty(*features.shape)
         own, vectors = self._target_logits(ops, features, targets)
         if "padding" in extras:  # a target that is certain has neither loss nor gradient
             own += extras["padding"] * 1e4
@@ -73,7 +75,9 @@ class Noise:
         tails = np.cumsum(weights[order][::-1])[::-1][:size]
         scales = (size - np.arange(size)) / tails
         certain = int(np.argmax(weights[order[:size]] * scales < 1))
-        self.certain, self.others, self.draws = order[:certain], order[certain:], size - certain
+        self.certain = order[:certain]
+        self.others = order[certain:]
+        self.draws = size - certain
         self.chances = np.minimum(weights * scales[certain], 1)
         self.bounds = np.cumsum(self.chances[self.others])[:-1]
         self.places = np.full(len(counts), -1, np.int32)

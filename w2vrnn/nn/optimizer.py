@@ -1,12 +1,13 @@
 """Adam, RMSprop and SGD, with gradient clipping and decoupled weight decay."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from w2vrnn.compute import formulas
 from w2vrnn.compute.arrays import Array, ArrayOps
+from w2vrnn.compute.ranks import ALONE, Ranks
 from w2vrnn.nn.parameters import Parameters
 from w2vrnn.nn.settings import Descent
 
@@ -16,8 +17,9 @@ SMOOTHING = 0.99
 class Optimizer:
     """Tables take no momentum. So a row that a step does not use only decays, and that waits for the row's next use."""
 
-    def __init__(self, ops: ArrayOps, parameters: Parameters, descent: Descent) -> None:
-        self.ops, self.parameters, self.descent, self.segments = ops, parameters, descent, parameters.segments
+    def __init__(self, ops: ArrayOps, parameters: Parameters, descent: Descent, ranks: Ranks = ALONE) -> None:
+        self.ops, self.parameters, self.descent, self.ranks = ops, parameters, descent, ranks
+        self.segments = parameters.segments
         dense = max((segment.start + segment.width for segment in self.segments if not segment.table), default=0)
         self.mean = ops.zeros(dense) if descent.momentum else None
         self.square = None if descent.optimizer == "sgd" else ops.zeros(len(parameters.values))
@@ -73,11 +75,26 @@ class Optimizer:
         settings[:, formulas.GRADIENT_SCALE] = 1 / tokens
         return {"optimizer": settings}
 
+    def _add_up_gradients(self, chosen: Sequence[np.ndarray | None]) -> None:
+        """Every rank knows the rows that the whole batch uses, so only their values travel."""
+        for segment, rows in zip(self.segments, chosen):
+            gradient = segment.view(self.parameters.gradients)
+            if rows is None:
+                self.ranks.add_up(gradient)
+            else:
+                used = self.ops.gather(gradient, rows)
+                self.ranks.add_up(used)
+                gradient[rows] = used
+
     def update(self, inputs: Mapping[str, Array]) -> None:
         """Descends the mean of the summed gradients, clipped to a norm, and clears them."""
-        ops, settings, gradients = self.ops, inputs["optimizer"], self.parameters.gradients
+        ops = self.ops
+        settings = inputs["optimizer"]
+        gradients = self.parameters.gradients
         chosen = [self.rows if segment.table else None for segment in self.segments]
         ops.join()
+        if self.ranks.size > 1:
+            self._add_up_gradients(chosen)
         if self.descent.clip:
             pieces = (
                 [(gradients[None], None)]

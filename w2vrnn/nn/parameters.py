@@ -75,11 +75,13 @@ class Parameters:
         for (table, decays), group in itertools.groupby(sorted(self.named.values(), key=kind), kind):
             start = size
             for parameter in group:
-                parameter.start, size = size, size + round_up(math.prod(parameter.shape), ALIGNMENT)
+                parameter.start = size
+                size = size + round_up(math.prod(parameter.shape), ALIGNMENT)
             shape = self.named[table].shape if table else (1, size - start)
             if size > start:
                 self.segments.append(Segment(start, shape[0], math.prod(shape[1:]), decays, bool(table)))
-        self.values, self.gradients = ops.zeros(size), ops.zeros(size) if trainable else None
+        self.values = ops.zeros(size)
+        self.gradients = ops.zeros(size) if trainable else None
         for parameter in self.named.values():
             parameter.value = parameter.view(self.values)
             parameter.gradient = parameter.view(self.gradients) if trainable else None
@@ -94,10 +96,7 @@ class Parameters:
             ops.assign(parameter.value, weights[name])
 
     def read(self, file: ModelFile) -> dict[str, np.ndarray]:
-        weights = {name: file.tensor(name, parameter.shape) for name, parameter in self.named.items()}
-        if not all(np.isfinite(array).all() for array in weights.values()):
-            raise file.damaged("its weights are not all finite")
-        return weights
+        return {name: file.finite(name, parameter.shape) for name, parameter in self.named.items()}
 
     def load(self, ops: ArrayOps, file: ModelFile) -> None:
         """Checks the file before allocating anything by its settings."""

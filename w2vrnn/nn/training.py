@@ -4,7 +4,7 @@ import dataclasses
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,10 +14,12 @@ from threadpoolctl import threadpool_limits
 from w2vrnn import progress
 from w2vrnn.checkpoints import Checkpoints
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs
+from w2vrnn.compute.ranks import ALONE, Ranks
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.nn.optimizer import Optimizer
 from w2vrnn.nn.parameters import Parameters
 from w2vrnn.nn.settings import Descent
+from w2vrnn.progress import StopRequest
 from w2vrnn.settings import seconds
 from w2vrnn.storage import ModelFile
 
@@ -31,6 +33,7 @@ STEPS_BETWEEN_READINGS = 8  # reading the loss makes the host wait for a GPU
 class Batch:
     inputs: dict[str, np.ndarray]
     tokens: int
+    """Over all ranks, as are the `words`."""
     words: np.ndarray | None = None
     """The rows of the tables that the step uses, if not all."""
 
@@ -40,6 +43,7 @@ class Job(ABC):
 
     ops: ArrayOps
     parameters: Parameters
+    ranks: Ranks = ALONE
     steps_per_epoch: int
     tokens_per_step: int
     unit = "tokens"
@@ -60,12 +64,15 @@ class Job(ABC):
         """Adds the gradient of the summed losses to the parameters', and returns the losses."""
 
     @abstractmethod
-    def validate(self) -> float:
-        """The mean loss on held-out data."""
+    def validate(self) -> Iterator[tuple[float, int]]:
+        """The summed loss and the size of each piece of this rank's held-out data."""
 
     @abstractmethod
     def report(self, entry: dict[str, float]) -> None:
         """Tells the user of a new entry in the history."""
+
+    def collect(self) -> None:  # noqa: B027
+        """Completes `carried` with the other ranks' parts."""
 
 
 @dataclass
@@ -73,15 +80,21 @@ class Record:
     """How far a run has come."""
 
     step: int = 0
-    done: float = 0
+    done: float = 0.0
     """The share of the schedule."""
     tokens: int = 0
-    seconds: float = 0
+    seconds: float = 0.0
     """Spent in updates."""
-    elapsed: float = 0
+    elapsed: float = 0.0
     """Spent in all."""
     validated_tokens: int = 0
     history: list[dict[str, float]] = field(default_factory=list)
+
+    @classmethod
+    def restore(cls, checkpoint: ModelFile) -> "Record":
+        with checkpoint.reading():
+            numbers = {name: checkpoint.amount(name, type(zero)) for name, zero in vars(cls()).items() if zero != []}
+            return cls(**numbers, history=checkpoint.history("valid_loss"))
 
     @property
     def best(self) -> dict[str, float]:
@@ -98,13 +111,15 @@ class Trainer:
         """`began` is the `time.monotonic()` from which a time limit counts."""
         self.job, self.descent, self.checkpoints, self.began = job, descent, checkpoints, began
         self.total = min(max(round(descent.epochs * job.steps_per_epoch), 1), descent.max_steps or 2**62)
-        self.optimizer, self.record = Optimizer(job.ops, job.parameters, descent), Record()
+        self.optimizer = Optimizer(job.ops, job.parameters, descent, job.ranks)
+        self.record = Record()
         self.loss_sum = job.ops.xp.zeros(1, np.float64)  # since the last validation
+        self.last_reading = 0.0, 0  # of that sum, and of the tokens
         self.best = np.zeros(0, np.float32)
         self.update = job.ops.replayed(self._update)
 
     def _update(self, inputs: Inputs) -> None:
-        self.loss_sum += self.job.backpropagate(inputs).sum().astype(np.float64)
+        self.loss_sum += self.job.ranks.total(self.job.backpropagate(inputs).sum().astype(np.float64))
         self.optimizer.update(inputs)
 
     def step(self, done: float) -> None:
@@ -112,48 +127,62 @@ class Trainer:
         batch = self.job.batch(record.step, done)
         rate = self.descent.lr * rate_factor(record.step, self.total, done)
         self.update(batch.inputs | self.optimizer.prepare(rate, batch.tokens, batch.words))
-        record.step, record.tokens = record.step + 1, record.tokens + batch.tokens
+        record.step += 1
+        record.tokens += batch.tokens
 
     def fit(self, identity: Mapping[str, Any], initial_weights: Callable[[], Mapping[str, np.ndarray]]) -> Record:
-        """Resumes the run that `identity` describes or starts it, and trains to the end."""
+        """Resumes the run that `identity` describes or starts it, and leaves the best validated weights in place."""
+        job = self.job
         if checkpoint := self.checkpoints.begin({k: v for k, v in identity.items() if k not in MAY_CHANGE}):
             self._restore(checkpoint)
             del checkpoint  # Windows cannot replace a file that is mapped
-        else:
-            self.job.parameters.assign(self.job.ops, initial_weights())
-        with threadpool_limits(1):  # NumPy's small products, as in attention, must not fight our threads
-            return self._run()
-
-    def _run(self) -> Record:
-        """Trains, and leaves the best validated weights in the model."""
-        job, record = self.job, self.record
-        planned, clock = self.total * job.tokens_per_step, _Clock(self)
+        elif job.ranks.rank == 0:
+            job.parameters.assign(job.ops, initial_weights())
+        if job.ranks.size > 1:
+            self._follow_first_rank()
+        self.began -= self.record.elapsed
+        self.last_reading = 0.0, self.record.validated_tokens
         with (
-            progress.deferred_stop() as stop,
-            progress.task("Training", planned, job.unit, record.tokens) as task,
+            threadpool_limits(1),  # NumPy's small products, as in attention, must not fight our threads
             np.errstate(all="ignore"),
+            progress.deferred_stop() as stop,
+            progress.task("Training", self.total * job.tokens_per_step, job.unit, self.record.tokens) as task,
         ):
-            done, seen = clock.done(), (0.0, record.validated_tokens)
-            while done < 1 or not record.history:
-                started = time.monotonic()
-                self.step(min(done, 1 - 1 / self.total))
-                done = clock.done()
-                in_epoch = record.step % job.steps_per_epoch
-                validating = done >= 1 or in_epoch % STEPS_BETWEEN_VALIDATIONS == 0
-                if validating or record.step % STEPS_BETWEEN_READINGS == 0:
-                    before, seen = seen, (float(self.loss_sum[0]), record.tokens)
-                    loss = self._checked((seen[0] - before[0]) / (seen[1] - before[1]))
-                    task.total = record.tokens / min(done, 1)
-                    task.advance(record.tokens - task.done, loss=loss)
-                record.seconds += time.monotonic() - started
-                if validating:
-                    self._validate()
-                    seen = 0.0, record.tokens
-                if stop or (self.checkpoints.due and done < 1):
-                    record.elapsed = time.monotonic() - self.began
-                    self.checkpoints.write(dataclasses.asdict(record), self._snapshot(), stop)
+            self._run(stop, task)
         job.ops.assign(job.parameters.values, self.best)
-        return record
+        return self.record
+
+    def _run(self, stop: StopRequest, task: progress.Task) -> None:
+        record, clock = self.record, _Clock(self)
+        while record.done < 1 or self._owes_validation():
+            if self._owes_validation():
+                self._validate(stop)
+            else:
+                started = time.monotonic()
+                self.step(min(record.done, 1 - 1 / self.total))
+                record.done = max(self.job.ranks.gather(clock.done()))
+                if record.step % STEPS_BETWEEN_READINGS == 0 or self._owes_validation():
+                    self._read_loss(task)
+                record.seconds += time.monotonic() - started
+            if self.checkpoints.wanted(stop):
+                self._read_loss(task)
+                record.elapsed = time.monotonic() - self.began
+                self.checkpoints.write(dataclasses.asdict(record), self._snapshot(), stop)
+
+    def _owes_validation(self) -> bool:
+        record = self.record
+        in_epoch = record.step % self.job.steps_per_epoch
+        due = record.done >= 1 or in_epoch % STEPS_BETWEEN_VALIDATIONS == 0
+        return due and record.tokens > record.validated_tokens
+
+    def _read_loss(self, task: progress.Task) -> None:
+        """Checks and shows the mean since the last reading."""
+        record, (old_sum, old_tokens) = self.record, self.last_reading
+        if record.tokens > old_tokens:
+            self.last_reading = float(self.loss_sum[0]), record.tokens
+            loss = self._checked((self.last_reading[0] - old_sum) / (record.tokens - old_tokens))
+            task.total = record.tokens / min(record.done, 1)
+            task.advance(record.tokens - task.done, loss=loss)
 
     def _checked(self, loss: float) -> float:
         if not loss < self.job.hopeless_loss:
@@ -163,40 +192,58 @@ class Trainer:
             )
         return loss
 
-    def _validate(self) -> None:
-        job, record = self.job, self.record
+    def _validate(self, stop: StopRequest) -> None:
+        """Gives up if `stop` asks for it; a resumed run then still owes the validation."""
+        job, record, sums = self.job, self.record, np.zeros(2)
         self.optimizer.catch_up()
+        for piece in job.validate():
+            sums += piece
+            if stop:
+                break
+        if any(job.ranks.gather(bool(stop))):
+            return
+        loss, count = job.ranks.total(sums).tolist()
         entry = {
             "step": record.step,
             "epoch": record.step / job.steps_per_epoch,
             "train_loss": float(self.loss_sum[0]) / (record.tokens - record.validated_tokens),
-            "valid_loss": self._checked(job.validate()),
+            "valid_loss": self._checked(loss / count),
             "seconds": time.monotonic() - self.began,
         }
         self.loss_sum.fill(0)
+        self.last_reading = 0.0, record.tokens
         record.history.append(entry)
         record.validated_tokens = record.tokens
         if record.best is entry:
             self.best = job.ops.to_host(job.parameters.values)
-        job.report(entry)
+        if record.done >= 1 or job.steps_per_epoch >= 10 or record.step % 50 < job.steps_per_epoch:
+            job.report(entry)  # a tiny text has hundreds of epochs
 
     def _state(self) -> dict[str, Array]:
         own = {"weights": self.job.parameters.values, "loss_sum": self.loss_sum}
         return own | self.optimizer.state() | self.job.carried
 
     def _snapshot(self) -> dict[str, np.ndarray]:
+        self.job.collect()
         tensors = {name: self.job.ops.to_host(array) for name, array in self._state().items()}
         self._checked(0 if np.isfinite(tensors["weights"]).all() else math.nan)
         return tensors | {"best": self.best}
 
     def _restore(self, checkpoint: ModelFile) -> None:
         for name, array in self._state().items():
-            self.job.ops.assign(array, checkpoint.tensor(name, array.shape, array.dtype.type))
-        with checkpoint.reading():
-            self.record = Record(**{each.name: checkpoint.metadata[each.name] for each in dataclasses.fields(Record)})
-        self.best = checkpoint.tensor("best", (len(self.job.parameters.values) if self.record.history else 0,)).copy()
-        self.began -= self.record.elapsed
-        progress.log.info("Resuming at step %s of %s.", f"{self.record.step:,}", f"{self.total:,}")
+            self.job.ops.assign(array, checkpoint.finite(name, array.shape, array.dtype.type))
+        self.record = record = Record.restore(checkpoint)
+        if not (record.done > 0 and record.seconds > 0 and record.tokens >= record.validated_tokens):
+            raise checkpoint.damaged("its progress makes no sense")
+        self.best = checkpoint.finite("best", (len(self.job.parameters.values) if record.history else 0,)).copy()
+        progress.log.info("Resuming at step %s of %s.", f"{record.step:,}", f"{self.total:,}")
+
+    def _follow_first_rank(self) -> None:
+        ranks = self.job.ranks
+        self.record, size = ranks.gather((self.record, len(self.best)))[0]
+        self.best = np.resize(self.best, size)
+        for array in *self._state().values(), self.best:
+            ranks.spread(array)
 
 
 class _Clock:
@@ -205,17 +252,20 @@ class _Clock:
     SETTLING_STEPS = 3  # the first steps compile, and say little about speed
 
     def __init__(self, trainer: Trainer) -> None:
-        self.trainer, self.limit = trainer, seconds(trainer.descent.time_limit) if trainer.descent.time_limit else None
-        self.first_step, self.start, self.share = trainer.record.step, 0.0, trainer.record.done
+        self.trainer = trainer
+        self.limit = seconds(trainer.descent.time_limit) if trainer.descent.time_limit else None
+        self.first_step = trainer.record.step
+        self.start = time.monotonic()
+        self.share = trainer.record.done
 
     def done(self) -> float:
         trainer, record, now = self.trainer, self.trainer.record, time.monotonic()
-        record.done = max(record.done, record.step / trainer.total)
+        by_steps = max(record.done, record.step / trainer.total)
         steps = record.step - self.first_step - self.SETTLING_STEPS
         if steps <= 0:
             self.start = now
-        elif self.limit:
-            closing = min((now - self.start) / steps * trainer.job.closing_steps, self.limit / 2)
-            available = max(trainer.began + 0.98 * self.limit - closing - self.start, 1e-9)
-            record.done = max(record.done, self.share + (1 - self.share) * (now - self.start) / available)
-        return record.done
+        if steps <= 0 or not self.limit:
+            return by_steps
+        closing = min((now - self.start) / steps * trainer.job.closing_steps, self.limit / 2)
+        available = max(trainer.began + 0.98 * self.limit - closing - self.start, 1e-9)
+        return max(by_steps, self.share + (1 - self.share) * (now - self.start) / available)

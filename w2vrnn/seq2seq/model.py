@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from w2vrnn import progress, storage
 from w2vrnn.compute.arrays import Array, ArrayOps
 from w2vrnn.compute.backends import backend
+from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError, W2vrnnError, import_extra
 from w2vrnn.nn import decoding
 from w2vrnn.nn.encoder import layout
@@ -21,7 +22,7 @@ from w2vrnn.nn.settings import Search
 from w2vrnn.seq2seq.network import Memory, Network
 from w2vrnn.seq2seq.settings import Seq2seqSettings
 from w2vrnn.settings import RunSettings, split_options
-from w2vrnn.storage import FilePath, ModelFile
+from w2vrnn.storage import ModelFile
 from w2vrnn.text import sources
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.sequences import LineEncoder, known_batches
@@ -48,7 +49,7 @@ def require_short(items: Sequence[np.ndarray], side: str) -> None:
             )
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Seq2seq(decoding.Stepper):
     """`stretch` is the most target tokens that training saw for each source token, which bounds a translation."""
 
@@ -58,6 +59,9 @@ class Seq2seq(decoding.Stepper):
     ops: ArrayOps
     stretch: float
     details: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"<Seq2seq: from {len(self.source.vocabulary):,} tokens to {len(self.target.vocabulary):,}>"
 
     @cached_property
     def _encode(self) -> LineEncoder:
@@ -141,7 +145,8 @@ class Seq2seq(decoding.Stepper):
         )
 
     def save(self, path: FilePath, overwrite: bool = False) -> None:
-        (metadata, tensors), (source, source_tensors) = self.target.stored(), self.source.stored()
+        metadata, tensors = self.target.stored()
+        source, source_tensors = self.source.stored()
         tensors |= {
             f"source.{name}": array for name, array in source_tensors.items()
         } | self.network.parameters.on_host(self.ops)
@@ -152,16 +157,15 @@ class Seq2seq(decoding.Stepper):
 
 def load_seq2seq(path: FilePath, **options: Any) -> Seq2seq:
     """Options: `threads` and `device`."""
-    ops, file = backend(split_options(options, RunSettings)[0], frozen=True), storage.load(path, KIND)
+    ops = backend(split_options(options, RunSettings)[0], frozen=True)
+    file = storage.load(path, KIND)
     with file.reading():
         tensors = {
             name.removeprefix("source."): array for name, array in file.tensors.items() if name.startswith("source.")
         }
-        source, target = (
-            Codec.restore(ModelFile(file.path, KIND, file.metadata["source"], tensors)),
-            Codec.restore(file),
-        )
-        stretch = float(file.metadata["stretch"])
+        source = Codec.restore(ModelFile(file.path, KIND, file.metadata["source"], tensors))
+        target = Codec.restore(file)
+        stretch = file.amount("stretch", float)
     network = Network(file.settings(Seq2seqSettings), len(source.vocabulary), len(target.vocabulary))
     network.parameters.load(ops, file)
     return Seq2seq(source, target, network, ops, stretch, file.details())

@@ -32,7 +32,8 @@ class Network:
         cell, dim, parameters = CELLS[settings.cell], settings.dim, self.parameters
         self.source_embedding = Embedding(parameters, "source_embedding", source_words, dim)
         self.encoder = Encoder(parameters, cell, dim, settings.hidden, settings.layers, settings.two_way)
-        width, self.rates = self.encoder.width, StackDropout(settings.dropout, settings.dropout)
+        width = self.encoder.width
+        self.rates = StackDropout(settings.dropout, settings.dropout)
         self.embedding = Embedding(parameters, "embedding", target_words, dim)
         self.decoder = Stack(parameters, "decoder", cell, dim + width * settings.peeky, width, settings.layers)
         self.attention = (
@@ -69,7 +70,8 @@ class Network:
         self, ops: ArrayOps, ids: Array, state: Array, memory: Memory, dropout: Dropout
     ) -> tuple[Array, Array, Callable[[Array], tuple[Array, Array]]]:
         """From (T, B) ids: the softmax's features, and the attention's weights (B, T, S) if any. Advances `state`."""
-        peek, carry = [memory.summary] * self.settings.peeky, ops.cleared(*ids.shape)
+        peek = [memory.summary] * self.settings.peeky
+        carry = ops.cleared(*ids.shape)
         carry += 1
         vectors, embedding_back = self.embedding(ops, ids)
         x, x_back = joined(ops, [vectors, *peek])
@@ -96,7 +98,8 @@ class Network:
 
     def losses(self, ops: ArrayOps, inputs: Inputs, learning: bool) -> Array:
         """Teacher forcing: the decoder is given the right previous token at every step."""
-        dropout, targets = Dropout(ops, inputs.get("seeds")), inputs["targets"].ravel()
+        dropout = Dropout(ops, inputs.get("seeds"))
+        targets = inputs["targets"].ravel()
         memory, state, encode_back = self.encode(ops, inputs, dropout)
         features, _, decode_back = self.decode(ops, inputs["previous"], state, memory, dropout)
         if not learning:

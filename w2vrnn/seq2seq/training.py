@@ -13,6 +13,7 @@ import numpy as np
 
 from w2vrnn.checkpoints import Checkpoints
 from w2vrnn.compute.backends import backend
+from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.nn.examples import ExampleJob, complete, hold_out, padded
 from w2vrnn.nn.settings import Descent
@@ -22,7 +23,6 @@ from w2vrnn.seq2seq.model import Agreement, Seq2seq, compare_translations, requi
 from w2vrnn.seq2seq.network import Network
 from w2vrnn.seq2seq.settings import PairSettings, Seq2seqSettings
 from w2vrnn.settings import CheckpointSettings, RunSettings, split_options
-from w2vrnn.storage import FilePath
 from w2vrnn.text import datasets, labelled, prepare, sequences, tasks
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.labelled import Pairs
@@ -103,7 +103,8 @@ def _codecs(pairs: Sequence[tuple[str, str]], text: TextSettings) -> list[Codec]
         raise SettingsError("--vocab is one vocabulary, and this model has two. Use --min-count or --max-vocab.")
     if text.tokenizer == "auto" and np.mean([len(target.split()) for _, target in pairs]) < 1.5:
         text = dataclasses.replace(text, tokenizer="char")
-    word, sample = WordTokenizer(), [" ".join(Tokenizer().tokens(target)) for _, target in pairs[:2000]]
+    word = WordTokenizer()
+    sample = [" ".join(Tokenizer().tokens(target)) for _, target in pairs[:2000]]
     spacing_survives = np.mean(["".join(word.pieces(word.tokens(target))) == target for target in sample]) >= 0.8
     for_targets = text if spacing_survives or text.tokenizer != "auto" else dataclasses.replace(text, tokenizer="space")
     return [
@@ -143,7 +144,9 @@ def train_seq2seq(
     began = time.monotonic()
     classes = Seq2seqSettings, PairSettings, Descent, TextSettings, CheckpointSettings, RunSettings
     settings, layout, descent, text, saving, run = split_options(options, *classes)
-    checkpoints, ops, given = Checkpoints(output, saving), backend(run, frozen=True), [data, valid, test]
+    checkpoints = Checkpoints(output, saving)
+    ops = backend(run, frozen=True)
+    given = [data, valid, test]
     if data is not None and text.dataset:
         raise SettingsError("Give examples or --dataset, not both.")
     if data is None:
@@ -169,12 +172,11 @@ def train_seq2seq(
         else SYMBOLS | {"epochs": min(max(round(SYMBOLS_TO_READ / tokens), 1), 12)}
     )
     settings, descent = complete(settings, descent, defaults, len(train))
-    network, described = (
-        Network(settings, len(source.vocabulary), len(target.vocabulary)),
-        vars(settings) | vars(descent),
-    )
+    network = Network(settings, len(source.vocabulary), len(target.vocabulary))
+    described = vars(settings) | vars(descent)
     job = ExampleJob(network, examples, valid_examples, settings.batch_size, descent.precision, run)
-    job.closing_steps, job.unit = job.closing_steps + len(tested) / settings.batch_size, "tokens"
+    job.closing_steps = job.closing_steps + len(tested) / settings.batch_size
+    job.unit = "tokens"
     identity = {
         "examples": sequences.fingerprint(train + held_out),
         "parameters": network.parameters.count,
@@ -187,9 +189,7 @@ def train_seq2seq(
     stretch = max(len(long) / len(short) for short, long in zip(examples.sources, examples.targets))
     details = {"settings": described, "training": {"examples": len(train), "seed": run.seed}, "history": record.history}
     model = Seq2seq(source, target, network, ops, stretch, details)
-    if output:
-        model.save(output, overwrite)
-        checkpoints.remove()
+    checkpoints.finish(model.save, overwrite)
     agreement = (
         compare_translations(model.translate([each for each, _ in tested]), [each for _, each in tested])
         if tested

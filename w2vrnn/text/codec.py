@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from w2vrnn.storage import ModelFile
-from w2vrnn.text.tokenizers import TOKENIZERS, Tokenizer
+from w2vrnn.text.settings import UNITS
+from w2vrnn.text.tokenizers import TOKENIZERS, BpeTokenizer, Tokenizer
 from w2vrnn.text.vocabulary import EOS_WORD, FIRST_WORD, UNK_WORD, Vocabulary, pack_words, unpack_words
 
 Stored = tuple[dict[str, Any], dict[str, np.ndarray]]
@@ -22,7 +23,15 @@ def restore_tokenizer(file: ModelFile) -> Tokenizer:
     with file.reading():
         name = file.metadata["tokenizer"]
         model = file.tensor("tokenizer", (None,), np.uint8).tobytes() if name == "bpe" else b""
-        return TOKENIZERS[name](bool(file.metadata["lowercase"]), model)
+        tokenizer = TOKENIZERS[name](bool(file.metadata["lowercase"]), model)
+    if isinstance(tokenizer, BpeTokenizer) and not tokenizer.is_usable():
+        raise file.damaged("its bpe tokeniser cannot be read")
+    return tokenizer
+
+
+def restore_words(file: ModelFile) -> list[str]:
+    with file.reading():
+        return unpack_words(file.tensor("words", (None,), np.uint8))
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +48,12 @@ class Codec:
 
     @classmethod
     def restore(cls, file: ModelFile) -> "Codec":
-        with file.reading():
-            words = unpack_words(file.tensor("words", (None,), np.uint8))
-            if words[:FIRST_WORD] != [EOS_WORD, UNK_WORD] or not all(words):
-                raise file.damaged("its vocabulary is malformed")
-            vocabulary = Vocabulary(words, file.tensor("counts", (len(words),), np.int64))
-            return cls(restore_tokenizer(file), vocabulary, file.metadata["unit"], file.metadata["keep_blank_lines"])
+        words = restore_words(file)
+        vocabulary = Vocabulary(words, file.tensor("counts", (len(words),), np.int64))
+        if words[:FIRST_WORD] != [EOS_WORD, UNK_WORD] or not all(words) or len(vocabulary.index) != len(words) + 1:
+            raise file.damaged("its vocabulary is malformed")  # the index also has </s>
+        unit = file.metadata.get("unit")
+        keep_blank_lines = file.metadata.get("keep_blank_lines")
+        if unit not in UNITS or not isinstance(keep_blank_lines, bool) or vocabulary.counts.min() < 0:
+            raise file.damaged("its description of the text is malformed")
+        return cls(restore_tokenizer(file), vocabulary, unit, keep_blank_lines)

@@ -5,22 +5,27 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 import numpy as np
 
 from w2vrnn.compute.jit import cache_root
+from w2vrnn.compute.memory import require_memory
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.text import sources
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.numbering import UNSEEN, Lookup, numbering, settle
-from w2vrnn.text.settings import ReadSettings
+from w2vrnn.text.paragraphs import unwrapped
+from w2vrnn.text.settings import MAX_VOCABULARY, ReadSettings
 from w2vrnn.text.sources import Source
 from w2vrnn.text.tokenizers import CharTokenizer, Tokenizer
 from w2vrnn.text.vocabulary import EOS, MAX_TOKEN_LENGTH, UNK
 
 IDS_IN_MEMORY = 1 << 22
 SLICE = 1 << 20
+BYTES_PER_WORD = 200
+FEWER = "Try --tokenizer bpe or char, which have few."
 
 
 class IdStore:
@@ -38,23 +43,29 @@ class IdStore:
         self.size += len(ids)
         if self.size > IDS_IN_MEMORY:
             self.file = self.file or _scratch_file()
-            while self.blocks:
-                self.file.write(self.blocks.pop(0).data)
+            try:
+                self.file.writelines(block.data for block in self.blocks)
+                self.file.flush()
+            except OSError as error:
+                raise W2vrnnError(
+                    f"Cannot keep the text's ids in {cache_root()}: {error.strerror}. "
+                    "They take 4 bytes a token. Free space, or set W2VRNN_CACHE to another folder."
+                ) from error
+            self.blocks.clear()
 
     def array(self) -> np.ndarray:
         if self.file is None:
             return np.concatenate([np.zeros(0, np.int32), *self.blocks])
         with self.file:
-            self.file.flush()
             return np.asarray(np.memmap(self.file, np.int32, "r+"))
 
 
 def _scratch_file() -> IO[bytes]:
-    """In the cache folder if it can be, because the system's temporary folder is often held in memory."""
-    with suppress(OSError):
-        folder = cache_root()
-        folder.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryFile(dir=folder)
+    """The system's temporary folder comes last, because it is often held in memory."""
+    for folder in cache_root(), Path():
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            return tempfile.TemporaryFile(dir=folder)
     return tempfile.TemporaryFile()
 
 
@@ -90,8 +101,12 @@ class Corpus:
         return 1 - self.unknown / max(self.words, 1)
 
     def fingerprint(self) -> str:
-        words = zlib.crc32("\n".join(self.codec.vocabulary.words).encode())
-        return f"{len(self.ids):,} tokens with checksum {zlib.crc32(self.ids.data, words):08x}"
+        return fingerprint(self.ids, self.codec.vocabulary.words)
+
+
+def fingerprint(ids: np.ndarray, words: Iterable[str] = ()) -> str:
+    checksum = zlib.crc32(ids.data, zlib.crc32("\n".join(words).encode()))
+    return f"{len(ids):,} tokens with checksum {checksum:08x}"
 
 
 def require_mostly_known(
@@ -120,7 +135,9 @@ class Encoder:
     """Encodes and counts blocks of text. `words` is the list of tokens, which `lookup` may lengthen."""
 
     def __init__(self, tokenizer: Tokenizer, words: list[str], lookup: Lookup, keep_blank_lines: bool) -> None:
-        self.tokenizer, self.words, self.number = tokenizer, words, numbering(tokenizer, lookup)
+        self.tokenizer = tokenizer
+        self.words = words
+        self.number = numbering(tokenizer, lookup)
         self.drop_blank = not keep_blank_lines and not isinstance(tokenizer, CharTokenizer)
         self.store, self._counts = IdStore(), np.zeros(len(words), np.int64)
         self.previous, self.unseen = EOS, 0
@@ -130,9 +147,12 @@ class Encoder:
         return self._counts[: len(self.words)]
 
     def feed(self, blocks: Iterable[str]) -> None:
-        for block in blocks:
+        for block in sources.whole_words(blocks):
             ids = self.number(block)
+            if len(self.words) > MAX_VOCABULARY:
+                raise W2vrnnError(f"A text may have {MAX_VOCABULARY:,} different tokens, and this has more. {FEWER}")
             if len(self.words) > len(self._counts):
+                require_memory(BYTES_PER_WORD * len(self.words), "Counting this text's different tokens", FEWER)
                 self._counts = np.pad(self._counts, (0, len(self.words)))
             kept, unseen = settle(ids, self._counts, self.drop_blank, self.previous)
             self.unseen += unseen
@@ -149,11 +169,6 @@ class Encoder:
         return Corpus(ids, codec, codec.vocabulary.counts, self.unseen + dropped)
 
 
-def text_blocks(source: Source, settings: ReadSettings, unit: str) -> Iterator[str]:
-    blocks = sources.read(source, settings)
-    return sources.whole_words(sources.paragraphs(blocks) if unit == "paragraph" else blocks)
-
-
 def fixed_lookup(codec: Codec) -> Lookup:
     index = codec.vocabulary.index
     return lambda token: index.get(token, UNSEEN)
@@ -162,7 +177,8 @@ def fixed_lookup(codec: Codec) -> Lookup:
 def encode(source: Source, codec: Codec, settings: ReadSettings) -> Corpus:
     """Encodes text with an existing vocabulary."""
     encoder = Encoder(codec.tokenizer, codec.vocabulary.words, fixed_lookup(codec), codec.keep_blank_lines)
-    encoder.feed(sources.reported(text_blocks(source, settings, codec.unit)))
+    blocks = sources.reported(sources.read(source, settings))
+    encoder.feed(unwrapped(blocks) if codec.unit == "paragraph" else blocks)
     corpus = Corpus(encoder.store.array(), codec, encoder.counts, encoder.unseen)
     if not corpus.words:
         raise W2vrnnError("The text is empty.")

@@ -13,7 +13,7 @@ from typing import Any
 
 import platformdirs
 
-from w2vrnn import progress, storage
+from w2vrnn import drafts, progress
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.progress import log
 from w2vrnn.text import tales, tasks
@@ -105,7 +105,7 @@ def download_dataset(name: str) -> dict[str, Path]:
             if not path.exists():
                 pairs = [("source", "target"), *tasks.split(dataset.task, role)] if dataset.task else []
                 lines = tales.split(dataset.grammar, role) if dataset.grammar else map("\t".join, pairs)
-                with storage.replacing(path) as draft:
+                with drafts.replacing(path) as draft:
                     draft.write_text("\n".join([*lines, ""]), "utf-8", newline="\n")
         return paths
     return {role: dataset.fetch(role) for role in dataset.files}
@@ -135,7 +135,7 @@ def _download(file: DataFile, path: Path) -> Path:
         raise W2vrnnError(f"{file.name} has no public download. Put a copy at {path}.")
     log.info("Downloading %s%s", file.url, "" if file.checksum else " (it has no published checksum)")
     pooch.get_logger().setLevel("WARNING")
-    with storage.replacing(path) as draft, progress.task(file.name, None, "bytes") as task:
+    with drafts.replacing(path) as draft, progress.task(file.name, None, "bytes") as task:
         try:
             downloader = pooch.HTTPDownloader(progressbar=_DownloadProgress(task), timeout=30, chunk_size=1 << 16)
             got = pooch.retrieve(file.url, file.checksum, file.name + ".part", draft.parent, downloader=downloader)

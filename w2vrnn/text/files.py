@@ -6,14 +6,16 @@ import itertools
 import os
 import re
 import sys
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.progress import log
-from w2vrnn.storage import FilePath
 
 BLOCK = 1 << 20
+ENCODING_REMEDY = "Name its encoding: --encoding cp949 for Korean from Windows, or cp1252 for Western European."
 SIGNATURES = [
     (0, b"PK\x03\x04", "a zip archive, or a Word, Excel or HWPX document. Unpack it, or save it as plain text"),
     (0, b"%PDF-", "a PDF. Extract its text first"),
@@ -61,10 +63,12 @@ def refuse_known_formats(head: bytes, name: str) -> None:
             raise NotTextError(f"{name} is {what}.")
 
 
-def read_text(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
-    """Blocks of text in which every line, the last too, ends with LF."""
+def read_text(path: FilePath, encoding: str | None = None) -> Iterator[str]:
+    """Blocks of text in which every line, the last too, ends with LF. With no `encoding`, it has to be UTF-8."""
     import webencodings
 
+    remedy = ENCODING_REMEDY if encoding else "Save it as UTF-8."
+    encoding = encoding or "utf-8"
     name, blocks = display_name(path), read_bytes(path)
     head = next(blocks, b"")
     refuse_known_formats(head, name)
@@ -82,10 +86,7 @@ def read_text(path: FilePath, encoding: str = "utf-8") -> Iterator[str]:
             if b"\0" in head and not decoder.encoding.name.lower().startswith("utf-16"):
                 raise no_text from error
             line += len((block[: getattr(error, "start", 0)] + b".").splitlines()) - 1
-            raise W2vrnnError(
-                f"{name}, line {line}: this is not {decoder.encoding.name} text. Name its encoding: "
-                "--encoding cp949 for Korean from Windows, or --encoding cp1252 for Western European."
-            ) from error
+            raise W2vrnnError(f"{name}, line {line}: this is not {decoder.encoding.name} text. {remedy}") from error
         if "\0" in text:
             raise no_text
         if text:
@@ -118,7 +119,7 @@ def text_files(folder: Path, encoding: str) -> list[Path]:
     def visit(entry: Path) -> None:
         if entry.is_dir() and entry.resolve() not in visited:
             visited.add(entry.resolve())
-            for child in sorted(entry.iterdir(), key=lambda path: path.name):
+            for child in sorted(entry.iterdir(), key=lambda path: unicodedata.normalize("NFC", path.name)):
                 hidden = child.name.startswith((".", "~$")) or child.name in ("__MACOSX", "desktop.ini")
                 skipped.append(child) if hidden else visit(child)
         else:

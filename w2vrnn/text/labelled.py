@@ -6,8 +6,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
+from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.storage import FilePath
 from w2vrnn.text import files, sources, tables
 from w2vrnn.text.settings import ReadSettings
 from w2vrnn.text.sources import Source
@@ -51,7 +51,7 @@ def _columns(
         chosen += found
     if tables.column_key(chosen[0]) == tables.column_key(chosen[1]):
         raise W2vrnnError(f"{' and '.join(wanted)} name the same column.")
-    pairs = [(first, second) for first, second in tables.read_columns(lines, chosen, name)]
+    pairs = [(cells[0], cells[1]) for cells, _ in tables.read_rows(lines, chosen, name) if cells]
     if pairs and chosen[0].isdecimal() and tables.column_key(pairs[0][1]) in LABEL_NAMES + TARGET_NAMES:
         raise W2vrnnError(
             f"{name} has a header, with {pairs[0][1]!r} in it. Choose its columns by name, not by number."

@@ -117,7 +117,8 @@ class ChunkNumbering:
     def _block(self, text: str) -> np.ndarray:
         if self.known > MAX_CHUNKS or self.starts[self.known] > MAX_POOL:
             self._forget()
-        data, old = np.frombuffer(text.encode(errors="replace") + b" ", np.uint8), self.known
+        data = np.frombuffer(text.encode(errors="replace") + b" ", np.uint8)
+        old = self.known
         chunks = np.empty(len(data), np.int32)
         count, self.known = _number_chunks(data, self.slots, self.keys, self.starts, self.pool, old, chunks)
         new = self.tokenizer.normalize(self.pool[self.starts[old] : self.starts[self.known]].tobytes().decode())

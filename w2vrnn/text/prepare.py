@@ -2,20 +2,17 @@
 
 import dataclasses
 import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from w2vrnn import storage
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.progress import log
-from w2vrnn.settings import split_options
-from w2vrnn.storage import FilePath
-from w2vrnn.text import datasets, sources
-from w2vrnn.text.codec import Codec
-from w2vrnn.text.corpus import Corpus, Encoder, GrowingIndex, require_mostly_known, text_blocks
+from w2vrnn.text import sources
+from w2vrnn.text.codec import Codec, restore_words
+from w2vrnn.text.corpus import Corpus, Encoder, GrowingIndex, require_mostly_known
+from w2vrnn.text.paragraphs import is_hard_wrapped, unwrapped
 from w2vrnn.text.settings import TextSettings
 from w2vrnn.text.sources import Source
 from w2vrnn.text.tokenizers import TOKENIZERS, BpeTokenizer, Tokenizer
@@ -30,6 +27,7 @@ from w2vrnn.text.vocabulary import (
 )
 
 SAMPLE_CHARACTERS = 8_000_000  # `auto` decides, and bpe learns, from the start of the text
+WRAP_CHARACTERS = 200_000
 TINY_CHARACTERS, SMALL_CHARACTERS = 10_000, 1_000_000
 BPE_PIECES = 8000
 LATIN_UNKNOWN_LIMIT = 0.4  # a short English text has many rare words, but its letters say far less than syllables do
@@ -61,76 +59,116 @@ LANGUAGE_MODEL = Purpose((1, 2, 3), max_vocab=50_000, unknown_limit=0.15)
 NGRAMS = dataclasses.replace(LANGUAGE_MODEL, keeps_rare=True)
 
 
+class _Text:
+    """A corpus that is read once: a `sample` to make choices by, and the `rest`."""
+
+    def __init__(self, source: Source, settings: TextSettings) -> None:
+        items = sources.items(source)
+        first = list(itertools.islice(items, 1))
+        self.tokenised = bool(first) and isinstance(first[0], list | tuple)
+        blocks = sources.reported(sources.read(itertools.chain(first, items), settings))
+        head = sources.peek(blocks, WRAP_CHARACTERS)
+        self.unit = settings.unit or "line"
+        as_it_is = self.tokenised or settings.keep_blank_lines or settings.tokenizer in ("space", "char")
+        if not (settings.unit or as_it_is) and is_hard_wrapped("".join(head)[:WRAP_CHARACTERS]):
+            log.info("The text is hard-wrapped, so each paragraph's lines are joined. --unit line keeps them apart.")
+            self.unit = "paragraph"
+        blocks = itertools.chain(head, blocks)
+        blocks = unwrapped(blocks) if self.unit == "paragraph" else blocks
+        self.sample, self.rest = sources.split_off(blocks, SAMPLE_CHARACTERS)
+
+
 def prepare(source: Source, settings: TextSettings, purpose: Purpose, base: Base | None = None) -> Corpus:
     """Reads `source` once, builds its vocabulary and encodes it. The words of `base` all stay in it."""
-    items = sources.items(source)
-    first = list(itertools.islice(items, 1))
-    tokenised = bool(first) and isinstance(first[0], list | tuple)
-    blocks = sources.reported(text_blocks(itertools.chain(first, items), settings, settings.unit))
-    sample = _take_sample(blocks)
-    size = sum(map(len, sample))
-    min_count = purpose.min_counts[(size > TINY_CHARACTERS) + (size > SMALL_CHARACTERS)]
-    name = settings.tokenizer if settings.tokenizer != "auto" else "space" if tokenised else "word"
-    listed = read_words(settings.vocab, "utf-8") if settings.vocab else []
+    listed = _listed_words(settings.vocab)
     tokenizer, inherited = base or (None, [])
+    if tokenizer:
+        _require_agreement(tokenizer, settings)
+    text = _Text(source, settings)
+    size = len(text.sample)
+    min_count = purpose.min_counts[(size > TINY_CHARACTERS) + (size > SMALL_CHARACTERS)]
 
-    def start(chosen: Tokenizer) -> Encoder:
+    def start(chosen: Tokenizer) -> tuple[Encoder, int]:
+        """An encoder that has read the sample, and how many words it had before that."""
         words = with_reserved([*inherited, *map(chosen.normalize, listed)])
         index = GrowingIndex(words, dict(zip(words, itertools.count())) | RESERVED)
         encoder = Encoder(chosen, index.words, index.__getitem__, settings.keep_blank_lines)
-        encoder.feed(sample)
-        return encoder
+        encoder.feed([text.sample])
+        return encoder, len(words)
 
-    if tokenizer:
-        _require_agreement(tokenizer, settings)
-    encoder, wants_subwords = start(tokenizer or _tokenizer(name, settings, purpose, sample)), purpose.subwords
+    name = settings.tokenizer if settings.tokenizer != "auto" else "space" if text.tokenised else "word"
+    encoder, fixed = start(tokenizer or _tokenizer(name, settings, purpose, text.sample))
     unknown = _unknown_share(encoder, settings.min_count or min_count, purpose.max_vocab)
-    if settings.tokenizer == "auto" and not (base or listed or wants_subwords):
-        latin = sum(len(block.encode("ascii", "ignore")) for block in sample) > 0.8 * size
-        spaced = tokenised or sum(block.count(" ") for block in sample) > size / 20
-        if purpose.subwords is None and spaced and unknown > purpose.unknown_limit:
-            log.info("Whole words would leave %.0f%% of this text unknown, so it takes subwords.", 100 * unknown)
-            wants_subwords = True
-        elif not tokenised and unknown > max(purpose.unknown_limit, LATIN_UNKNOWN_LIMIT * latin):
-            log.info("Whole words would leave %.0f%% of this text unknown, so it takes characters.", 100 * unknown)
-            encoder = start(_tokenizer("char", settings, purpose, sample))
-    if unknown > KEEP_ALL_ABOVE and (wants_subwords or tokenised or base):
-        min_count = 1
-    encoder.feed(blocks)
+    free_to_choose = settings.tokenizer == "auto" and not (base or listed or purpose.subwords)
+    instead = _instead_of_words(text, unknown, purpose) if free_to_choose else None
+    if instead:
+        log.info("Whole words would leave %.0f%% of this text unknown, so it takes %s.", 100 * unknown, instead)
+    if instead == "characters":
+        encoder, fixed = start(_tokenizer("char", settings, purpose, text.sample))
+    encoder.feed(text.rest)
 
-    if purpose.keeps_rare or encoder.tokenizer.name in ("char", "bpe"):
+    wants_subwords = bool(purpose.subwords) or instead == "subwords"
+    needs_rare = unknown > KEEP_ALL_ABOVE and (wants_subwords or text.tokenised or base)
+    if needs_rare or purpose.keeps_rare or encoder.tokenizer.name in ("char", "bpe"):
         min_count = 1
-    fixed = len(with_reserved([*inherited, *map(encoder.tokenizer.normalize, listed)]))
     if listed:
         kept = most_frequent(encoder.counts[:fixed], 0, None if inherited else settings.max_vocab)
     else:
-        min_count = settings.min_count or min_count
-        kept = most_frequent(
-            encoder.counts, min_count, settings.max_vocab or (None if purpose.keeps_rare else purpose.max_vocab)
-        )
-        if inherited:
-            kept = np.union1d(kept, np.arange(fixed))
-            kept = kept[most_frequent(encoder.counts[kept], 0, None)]
-        if len(kept) == FIRST_WORD < len(encoder.words):
-            highest = encoder.counts[FIRST_WORD:].max()
-            raise W2vrnnError(f"No word reaches --min-count {min_count}: the highest count is {highest}. Lower it.")
+        max_vocab = settings.max_vocab or (None if purpose.keeps_rare else purpose.max_vocab)
+        kept = _frequent(encoder.counts, settings.min_count or min_count, max_vocab, fixed)
     vocabulary = Vocabulary([encoder.words[i] for i in kept.tolist()], encoder.counts[kept])
-    corpus = encoder.corpus(Codec(encoder.tokenizer, vocabulary, settings.unit, settings.keep_blank_lines), kept)
-    log.info(
-        "Tokeniser %s: %s tokens; a vocabulary of %s covers %.1f%% of them.",
-        *(encoder.tokenizer.name, f"{corpus.words:,}", f"{len(kept) - FIRST_WORD:,}", 100 * corpus.coverage),
-    )
+    corpus = encoder.corpus(Codec(encoder.tokenizer, vocabulary, text.unit, settings.keep_blank_lines), kept)
+    _review(corpus, settings, purpose)
+    return dataclasses.replace(corpus, wants_subwords=wants_subwords)
+
+
+def _listed_words(path: str | None) -> list[str]:
+    """The words of one of our models, or of a vocabulary file."""
+    if path is None:
+        return []
+    words = restore_words(storage.load(path)) if storage.is_model_file(path) else read_words(path)
+    if not set(words) - RESERVED.keys():
+        raise W2vrnnError(f"{path} lists no words.")
+    return words
+
+
+def _instead_of_words(text: _Text, unknown: float, purpose: Purpose) -> str | None:
+    """What `auto` takes where words would leave this share of the text `unknown`."""
+    size = len(text.sample)
+    latin = len(text.sample.encode("ascii", "ignore")) > 0.8 * size
+    spaced = text.tokenised or text.sample.count(" ") > size / 20
+    if purpose.subwords is None and spaced and unknown > purpose.unknown_limit:
+        return "subwords"
+    if not text.tokenised and unknown > max(purpose.unknown_limit, LATIN_UNKNOWN_LIMIT * latin):
+        return "characters"
+    return None
+
+
+def _frequent(counts: np.ndarray, min_count: int, max_vocab: int | None, fixed: int) -> np.ndarray:
+    """The ids to keep, by falling count. The first `fixed` ones stay whatever their counts."""
+    kept = most_frequent(counts, min_count, max_vocab)
+    if fixed > FIRST_WORD:
+        kept = np.union1d(kept, np.arange(fixed))
+        return kept[most_frequent(counts[kept], 0, None)]
+    if len(kept) == FIRST_WORD < len(counts):
+        highest = counts[FIRST_WORD:].max()
+        raise W2vrnnError(f"No word reaches --min-count {min_count}: the highest count is {highest}. Lower it.")
+    return kept
+
+
+def _review(corpus: Corpus, settings: TextSettings, purpose: Purpose) -> None:
+    """Tells what was read, and refuses a result that is of no use."""
     if not corpus.words:
         raise W2vrnnError("The text is empty.")
+    log.info(
+        f"Tokeniser {corpus.codec.tokenizer.name}: {corpus.words:,} tokens; "
+        f"a vocabulary of {len(corpus.counts) - FIRST_WORD:,} covers {corpus.coverage:.1%} of them."
+    )
     if purpose is not COUNTING:
-        require_mostly_known(
-            corpus.unknown,
-            corpus.words,
-            f"{settings.vocab} may come from another text or tokeniser."
-            if listed
-            else "Lower --min-count, raise --max-vocab, or try --tokenizer char.",
-        )
-    return dataclasses.replace(corpus, wants_subwords=bool(wants_subwords))
+        remedy = "Lower --min-count, raise --max-vocab, or try --tokenizer char."
+        if settings.vocab:
+            remedy = f"{settings.vocab} may come from another text or tokeniser."
+        require_mostly_known(corpus.unknown, corpus.words, remedy)
 
 
 def _require_agreement(tokenizer: Tokenizer, settings: TextSettings) -> None:
@@ -143,43 +181,13 @@ def _require_agreement(tokenizer: Tokenizer, settings: TextSettings) -> None:
 
 def _unknown_share(encoder: Encoder, min_count: int, max_vocab: int | None) -> float:
     counts = encoder.counts
-    known, total = counts[most_frequent(counts, min_count, max_vocab)[UNK:]].sum() - encoder.unseen, counts[UNK:].sum()
+    known = counts[most_frequent(counts, min_count, max_vocab)[UNK:]].sum() - encoder.unseen
+    total = counts[UNK:].sum()
     return float((total - known) / max(total, 1))
 
 
-def _take_sample(blocks: Iterator[str]) -> list[str]:
-    """About SAMPLE_CHARACTERS from the start, however the text was cut into blocks."""
-    sample, size = [], 0
-    for block in blocks:
-        sample.append(block)
-        size += len(block)
-        if size >= SAMPLE_CHARACTERS:
-            break
-    return sample
-
-
-def _tokenizer(name: str, settings: TextSettings, purpose: Purpose, sample: list[str]) -> Tokenizer:
+def _tokenizer(name: str, settings: TextSettings, purpose: Purpose, sample: str) -> Tokenizer:
     lowercase = purpose.folds_case and name == "word" if settings.lowercase is None else settings.lowercase
-    if name == "bpe" and (text := "".join(sample)[:SAMPLE_CHARACTERS]).strip():
-        return BpeTokenizer.trained(text, settings.max_vocab or BPE_PIECES, lowercase)
+    if name == "bpe" and sample.strip():
+        return BpeTokenizer.trained(sample, settings.max_vocab or BPE_PIECES, lowercase)
     return TOKENIZERS[name](lowercase)
-
-
-@dataclass(frozen=True)
-class VocabularyReport:
-    vocabulary: Vocabulary
-    tokens: int
-    coverage: float
-
-
-def build_vocab(
-    corpus: Source | None = None, output: FilePath | None = None, *, overwrite: bool = False, **options: Any
-) -> VocabularyReport:
-    """Counts the tokens of `corpus`, and writes them to `output` if it is given. Options: `TextSettings`."""
-    splits = datasets.resolve(corpus, *split_options(options, TextSettings))
-    if output:
-        storage.check_writable(output)
-    encoded = prepare(splits.train, splits.settings, COUNTING)
-    if output:
-        encoded.codec.vocabulary.save(output, overwrite)
-    return VocabularyReport(encoded.codec.vocabulary, encoded.words, encoded.coverage)

@@ -15,19 +15,19 @@ from w2vrnn.text.numbering import UNSEEN, numbering
 from w2vrnn.text.settings import TextSettings
 from w2vrnn.text.vocabulary import EOS, UNK
 
-LINE_ENDS = re.compile(r"\r\n|[\r\n]|<eos>|</s>", re.IGNORECASE)
+WRITTEN_ENDS = re.compile("<eos>|</s>", re.IGNORECASE)
 WORDS_TO_JUDGE = 1000  # a shorter text may be odd on purpose
 
 
-def _one_line(text: str) -> str:
-    return LINE_ENDS.sub(" ", text).strip()
+def _unbroken(text: str) -> str:
+    return WRITTEN_ENDS.sub(" ", sources.one_line(text)).strip()
 
 
 def learn_vocabulary(
     texts: Iterable[str], settings: TextSettings, purpose: prepare.Purpose, base: prepare.Base | None = None
 ) -> Corpus:
     return prepare.prepare(
-        map(_one_line, texts), dataclasses.replace(settings, unit="line", keep_blank_lines=True), purpose, base
+        map(_unbroken, texts), dataclasses.replace(settings, unit="line", keep_blank_lines=True), purpose, base
     )
 
 
@@ -51,7 +51,7 @@ class LineEncoder:
         return np.where(ids == UNSEEN, np.int32(UNK), np.maximum(ids, EOS))
 
     def __call__(self, texts: Sequence[str]) -> list[np.ndarray]:
-        return split_lines(self.settled(self.raw(list(map(_one_line, texts))))) if texts else []
+        return split_lines(self.settled(self.raw(list(map(_unbroken, texts))))) if texts else []
 
 
 def require_known(codec: Codec, texts: Iterable[str], name: str = "The text") -> None:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from w2vrnn.errors import SettingsError
 from w2vrnn.settings import Settings, setting
 
-MAX_VOCABULARY = 2**31 - 3
+MAX_VOCABULARY = 100_000_000  # also of the different tokens in a text
+UNITS = "line", "paragraph"
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,15 @@ class ReadSettings(Settings):
         metavar="NAME",
     )
 
+    @property
+    def reads_tables(self) -> bool:
+        return self.text_column not in (None, "none")
+
     def __post_init__(self) -> None:
         super().__post_init__()
         try:
             "".encode(codecs.lookup(self.encoding).name)
-        except LookupError as error:
+        except (LookupError, ValueError) as error:
             raise SettingsError(f"--encoding {self.encoding} is unknown. Try utf-8, cp949 or cp1252.") from error
 
 
@@ -40,8 +45,8 @@ class TextSettings(ReadSettings):
     lowercase: bool | None = setting(
         None, "Fold case.", flags="--lowercase/--keep-case", shown="only for embeddings with the word tokeniser"
     )
-    unit: str = setting(
-        "line", "What ends a sentence; paragraph suits hard-wrapped books.", choices=("line", "paragraph")
+    unit: str | None = setting(
+        None, "What ends a sentence.", choices=UNITS, shown="paragraph for hard-wrapped text, else line"
     )
     keep_blank_lines: bool = setting(False, "Count a blank line as a line end.")
     min_count: int | None = setting(None, "Rarer tokens are unknown.", at_least=1, shown="1 to 5, by size")

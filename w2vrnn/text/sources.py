@@ -1,5 +1,6 @@
 """Whatever a caller gives as a corpus, as one stream of text."""
 
+import glob
 import itertools
 import os
 import re
@@ -9,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from w2vrnn import progress
+from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.storage import FilePath
 from w2vrnn.text import files, tables
 from w2vrnn.text.settings import ReadSettings
 
@@ -24,30 +25,48 @@ STDIN = Path("-")
 def items(source: Source) -> Iterator[Item]:
     if isinstance(source, str | os.PathLike):
         return iter([Path(source)])
+    if not isinstance(source, Iterable) or isinstance(source, bytes):
+        raise W2vrnnError(f"Text is a path, or an iterable of paths, strings or token lists; not {source!r:.60}.")
+    if hasattr(source, "columns"):
+        raise W2vrnnError("This is a table, which would be read as its column names. Pass one column, as table[name].")
     if isinstance(source, list | tuple) and source and all(isinstance(s, str) and os.path.isfile(s) for s in source):
         raise W2vrnnError("Strings in a list are lines of text, but these name files. Pass pathlib.Path objects.")
     return iter(source)
 
 
 def read(source: Source, settings: ReadSettings) -> Iterator[str]:
-    """Blocks of text, with LF after every line."""
+    """Blocks of text, with LF after every line, and an empty block after every file."""
     for kind, group in itertools.groupby(items(source), type):
         if issubclass(kind, os.PathLike):
-            yield from _read_paths(group, settings)
+            for path in _files(group, settings.encoding):
+                yield from _read_file(path, settings)
+                yield ""
         elif issubclass(kind, str):
             yield from _gathered(_joined(group))
         else:
             yield from _gathered(_joined(map(_spaced, group)))
 
 
-def _read_paths(given: Iterable[Any], settings: ReadSettings) -> Iterator[str]:
-    paths = [Path(item) for item in given]
+def _files(given: Iterable[Any], encoding: str) -> Iterator[FilePath]:
+    paths = [path for item in given for path in _expanded(Path(item))]
     for path in paths:
-        if path != STDIN and not path.exists():
-            raise W2vrnnError(f"There is no file or folder {path}.")
-    for path in paths:
-        for file in files.text_files(path, settings.encoding) if path.is_dir() else [path]:
-            yield from _read_file("-" if file == STDIN else file, settings)
+        yield from ["-"] if path == STDIN else files.text_files(path, encoding) if path.is_dir() else [path]
+
+
+def table_rows(source: Source, settings: ReadSettings) -> Iterator[tables.Row]:
+    """The rows of files that are tables, each with its text as its one cell."""
+    for path in _files(items(source), settings.encoding):
+        lines = files.lines(files.read_text(path, settings.encoding))
+        yield from tables.read_rows(lines, [str(settings.text_column)], files.display_name(path))
+
+
+def _expanded(path: Path) -> list[Path]:
+    """Windows shells leave patterns such as *.txt to the program."""
+    if path == STDIN or path.exists():
+        return [path]
+    if not (matches := sorted(glob.glob(str(path)))):
+        raise W2vrnnError(f"There is no file or folder {path}.")
+    return list(map(Path, matches))
 
 
 def _spaced(item: Any) -> str:
@@ -77,11 +96,11 @@ def _gathered(texts: Iterable[str]) -> Iterator[str]:
 
 
 def _read_file(path: FilePath, settings: ReadSettings) -> Iterator[str]:
-    name, blocks = files.display_name(path), files.read_text(path, settings.encoding)
-    if settings.text_column not in (None, "none"):
-        rows = tables.read_columns(files.lines(blocks), [str(settings.text_column)], name)
-        yield from _gathered(_one_line(text) + "\n" for (text,) in rows)
+    if settings.reads_tables:
+        yield from _gathered(one_line(cells[0]) + "\n" for cells, _ in table_rows(path, settings) if cells)
         return
+    name = files.display_name(path)
+    blocks = files.read_text(path, settings.encoding)
     first = next(blocks, "")
     head = first[: 1 << 18].split("\n", tables.HEAD_LINES)[: tables.HEAD_LINES]
     if settings.text_column is None and (columns := tables.columns_if_table(name, head)):
@@ -96,12 +115,12 @@ def _read_file(path: FilePath, settings: ReadSettings) -> Iterator[str]:
 def line_batches(source: Source, settings: ReadSettings) -> Iterator[list[str]]:
     """Lines, for work that answers each one. Here a string is one line, whatever breaks it holds."""
     flat = (
-        _one_line(item) if isinstance(item, str) and ("\n" in item or "\r" in item) else item for item in items(source)
+        one_line(item) if isinstance(item, str) and ("\n" in item or "\r" in item) else item for item in items(source)
     )
     return files.line_batches(read(flat, settings))
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return re.sub("\r\n|[\r\n]", " ", text.rstrip("\r\n"))
 
 
@@ -123,7 +142,7 @@ def whole_words(blocks: Iterable[str]) -> Iterator[str]:
 
 def _cut_in_line(text: str) -> int:
     """After the last white space; in unspaced text, before a character that NFC joins to no other."""
-    places = range(len(text) - 1, len(text) - 4096, -1)
+    places = range(len(text) - 1, max(len(text) - 4096, 0), -1)
     after_space = (at + 1 for at in places if text[at].isspace())
     unjoined = (
         at for at in places if unicodedata.category(text[at])[0] != "M" and not "\u1160" <= text[at] <= "\u11ff"
@@ -131,21 +150,20 @@ def _cut_in_line(text: str) -> int:
     return next(itertools.chain(after_space, unjoined), len(text))
 
 
-def paragraphs(blocks: Iterable[str]) -> Iterator[str]:
-    """Joins the lines of each paragraph. Blank lines end one."""
+def split_off(blocks: Iterator[str], size: int) -> tuple[str, Iterator[str]]:
+    """Whole words of at most `size` characters from the start, and the rest, wherever the blocks were cut."""
+    text = "".join(peek(blocks, size + 1))
+    cut = len(text) if len(text) <= size else text.rfind("\n", size // 2, size) + 1 or _cut_in_line(text[:size])
+    return text[:cut], itertools.chain([text[cut:]], blocks)
 
-    def mend(match: re.Match[str]) -> str:
-        return ("", " ", "\n")[min(match[0].count("\n"), 2)] or match[0]
 
-    gap = None
-    for block in blocks:
-        text = block.lstrip() if gap is None else gap + block
-        if body := text.rstrip():
-            yield re.sub(r"\s{2,}|\n", mend, body)
-        if body or gap is not None:
-            gap = text[len(body) :]
-    if gap is not None:
-        yield "\n"
+def peek(blocks: Iterator[str], size: int) -> list[str]:
+    """Takes blocks until they hold `size` characters."""
+    taken = []
+    while size > 0 and (block := next(blocks, None)) is not None:
+        taken.append(block)
+        size -= len(block)
+    return taken
 
 
 def reported(blocks: Iterable[str]) -> Iterator[str]:

@@ -8,6 +8,7 @@ import unicodedata
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
+from typing import NamedTuple
 
 from w2vrnn.errors import W2vrnnError
 
@@ -19,6 +20,13 @@ OPEN_QUOTE = re.compile(r'(?:^|\t)"(?:[^"]|"")*+$')
 COLUMN_NAME = re.compile(r"[^\W\d][\w .-]{0,30}")
 
 csv.field_size_limit(2**31 - 1)
+
+
+class Row(NamedTuple):
+    cells: list[str]
+    """The wanted ones; none for the header."""
+    written: str
+    """The whole row, as the file has it."""
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -80,8 +88,8 @@ def columns_if_table(name: str, head: Sequence[str]) -> list[str] | None:
     return [head[0][:30]] if named_as_table else None
 
 
-def read_columns(lines: Iterable[str], wanted: Sequence[str], name: str) -> Iterator[list[str]]:
-    """The `wanted` cells of each row that is not empty. A column is a header's name in any case, or a number."""
+def read_rows(lines: Iterable[str], wanted: Sequence[str], name: str) -> Iterator[Row]:
+    """Any header, then each row that is not empty. A column is a header's name in any case, or a number."""
     lines = iter(lines)
     head = list(itertools.islice(lines, HEAD_LINES))
     filled = [line for line in head if line.strip()]
@@ -91,9 +99,12 @@ def read_columns(lines: Iterable[str], wanted: Sequence[str], name: str) -> Iter
         yield from _json_columns(itertools.chain(head, lines), wanted, name)
         return
     start, delimiter, width, places = _layout(head, wanted, name)
-    body, header = itertools.chain(head[start:], lines), _cells(head[start - 1], delimiter) if start else None
+    body = itertools.chain(head[start:], lines)
+    header = _cells(head[start - 1], delimiter) if start else None
+    if start:
+        yield Row([], head[start - 1])
     rows = _tab_rows(body, width) if delimiter == "\t" else _quoted_rows(body, delimiter, name, start)
-    for number, cells in rows:
+    for number, (cells, written) in rows:
         if not any(cell.strip() for cell in cells) and (width, cells) != (1, [""]):  # "" is an empty text
             continue
         if width == 1:
@@ -104,7 +115,7 @@ def read_columns(lines: Iterable[str], wanted: Sequence[str], name: str) -> Iter
                 "Quote text that holds the separator or a line break."
             )
         if width == 1 or cells != header:  # files that were joined repeat it
-            yield [cells[place] for place in places]
+            yield Row([cells[place] for place in places], written)
 
 
 def _layout(head: Sequence[str], wanted: Sequence[str], name: str) -> tuple[int, str, int, list[int]]:
@@ -128,14 +139,13 @@ def _layout(head: Sequence[str], wanted: Sequence[str], name: str) -> tuple[int,
     raise W2vrnnError(f"{name} has no column {' or '.join(map(repr, wanted))}. {found}")
 
 
-def _quoted_rows(lines: Iterable[str], delimiter: str, name: str, start: int) -> Iterator[tuple[int, list[str]]]:
-    reader, number = (
-        csv.reader((line + "\n" for line in lines), delimiter=delimiter, strict=True, skipinitialspace=True),
-        1,
-    )
+def _quoted_rows(lines: Iterable[str], delimiter: str, name: str, start: int) -> Iterator[tuple[int, Row]]:
+    lines, written = itertools.tee(lines)
+    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, strict=True, skipinitialspace=True)
+    number = 1
     try:
         for cells in reader:
-            yield number, cells
+            yield number, Row(cells, "\n".join(itertools.islice(written, reader.line_num + 1 - number)))
             number = reader.line_num + 1
     except csv.Error as error:
         raise W2vrnnError(
@@ -143,7 +153,7 @@ def _quoted_rows(lines: Iterable[str], delimiter: str, name: str, start: int) ->
         ) from error
 
 
-def _tab_rows(lines: Iterator[str], width: int) -> Iterator[tuple[int, list[str]]]:
+def _tab_rows(lines: Iterator[str], width: int) -> Iterator[tuple[int, Row]]:
     """Most TSV has no quoting, so a quote opens a cell only if that makes a row of the right width."""
     ahead: deque[str] = deque()
     number = 1
@@ -160,13 +170,11 @@ def _tab_rows(lines: Iterator[str], width: int) -> Iterator[tuple[int, list[str]
                 pass
         elif '"' in line:
             cells = [match[1].replace('""', '"') if (match := QUOTED.fullmatch(cell)) else cell for cell in cells]
-        yield number, cells
+        yield number, Row(cells, "\n".join([line, *(ahead.popleft() for _ in range(used - 1))]))
         number += used
-        for _ in range(used - 1):
-            ahead.popleft()
 
 
-def _json_columns(lines: Iterable[str], wanted: Sequence[str], name: str) -> Iterator[list[str]]:
+def _json_columns(lines: Iterable[str], wanted: Sequence[str], name: str) -> Iterator[Row]:
     keys = [column_key(column) for column in wanted]
     for number, line in enumerate(lines, 1):
         if not line.strip():
@@ -178,4 +186,4 @@ def _json_columns(lines: Iterable[str], wanted: Sequence[str], name: str) -> Ite
             raise W2vrnnError(f"{name}, line {number}: no {' or '.join(wanted)}. Its keys are: {', '.join(record)}.")
         if any(isinstance(values[key], list | dict) for key in keys):
             raise W2vrnnError(f"{name}, line {number}: {' or '.join(wanted)} holds a list or an object, not text.")
-        yield ["" if values[key] is None else str(values[key]) for key in keys]
+        yield Row(["" if values[key] is None else str(values[key]) for key in keys], line)

@@ -19,7 +19,9 @@ PARTICLE = re.compile(r"(.)\((\w*)/(\w*)\)")
 class Storyteller:
     def __init__(self, grammar: str, seed: str) -> None:
         data = tomllib.loads(resources.files("w2vrnn.corpora").joinpath(grammar).read_text("utf-8"))
-        self.rules, self.cast, self.random = data["rules"], data["cast"], random.Random(seed)
+        self.rules = data["rules"]
+        self.cast = data["cast"]
+        self.random = random.Random(seed)
         self.tables = {
             name: {row[0]: dict(zip(table[0], row)) for row in table[1:]} for name, table in data["tables"].items()
         }

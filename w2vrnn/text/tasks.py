@@ -38,7 +38,8 @@ def _dates(below: Draw) -> tuple[str, str]:
 
 
 def split(task: str, role: str) -> list[tuple[str, str]]:
-    rng, make = random.Random(task), {"addition": _addition, "dates": _dates}[task]
+    rng = random.Random(task)
+    make = {"addition": _addition, "dates": _dates}[task]
     pairs: dict[str, str] = {}
     while len(pairs) < SPLITS["test"].stop:
         pairs.setdefault(*make(lambda limit: int(rng.random() * limit)))

@@ -96,7 +96,8 @@ class BpeTokenizer(Tokenizer):
 
     @classmethod
     def trained(cls, sample: str, size: int, lowercase: bool) -> "BpeTokenizer":
-        sentencepiece, model = import_extra("sentencepiece", "--tokenizer bpe"), io.BytesIO()
+        sentencepiece = import_extra("sentencepiece", "--tokenizer bpe")
+        model = io.BytesIO()
         words = re.sub(RESERVED_WORD, " ", cls(lowercase).normalize(sample)).split()
         try:
             sentencepiece.SentencePieceTrainer.train(
@@ -120,6 +121,12 @@ class BpeTokenizer(Tokenizer):
     @cached_property
     def processor(self) -> Any:
         return import_extra("sentencepiece", "The bpe tokeniser").SentencePieceProcessor(model_proto=self.model)
+
+    def is_usable(self) -> bool:
+        try:
+            return bool(self.model and self.processor.encode("a"))
+        except (RuntimeError, OSError, UnicodeError):
+            return False
 
     def split(self, chunk: str) -> list[str]:
         words = chunk.split()

@@ -1,6 +1,5 @@
 """Tokens and their ids."""
 
-import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from w2vrnn import storage
+from w2vrnn import drafts
+from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.storage import FilePath
 from w2vrnn.text import files
 
 EOS, UNK = 0, 1
@@ -20,12 +19,15 @@ FIRST_WORD = 2
 MAX_TOKEN_LENGTH = 1000
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Vocabulary:
     """`<eos>`, `<unk>`, then the words, most frequent first."""
 
     words: list[str]
     counts: np.ndarray
+
+    def __repr__(self) -> str:
+        return f"<Vocabulary: {len(self):,} tokens>"
 
     def __len__(self) -> int:
         return len(self.words)
@@ -36,7 +38,7 @@ class Vocabulary:
 
     def save(self, path: FilePath, overwrite: bool = False) -> None:
         """Writes `word count` lines. The first is `</s>`, as word2vec.c requires."""
-        with storage.replacing(path, overwrite) as draft, open(draft, "w", encoding="utf-8", newline="\n") as file:
+        with drafts.replacing(path, overwrite) as draft, open(draft, "w", encoding="utf-8", newline="\n") as file:
             file.write(f"</s> {self.counts[EOS]}\n")
             rows = zip(self.words[FIRST_WORD:], self.counts[FIRST_WORD:].tolist())
             file.writelines(f"{escaped(word)} {n}\n" for word, n in rows)
@@ -58,12 +60,10 @@ def most_frequent(counts: np.ndarray, min_count: int, max_size: int | None) -> n
     return np.concatenate([[EOS, UNK], frequent[np.argsort(-counts[frequent], kind="stable")][:max_size]])
 
 
-def read_words(path: FilePath, encoding: str) -> list[str]:
-    """The words of one of our models, or of a vocabulary file, whose counts are optional."""
-    if os.path.isfile(path) and storage.is_model_file(path):
-        return unpack_words(storage.load(path).tensor("words", (None,), np.uint8))
+def read_words(path: FilePath) -> list[str]:
+    """The words of a vocabulary file, whose counts are optional."""
     words = []
-    for number, line in enumerate(files.lines(files.read_text(path, encoding)), 1):
+    for number, line in enumerate(files.lines(files.read_text(path)), 1):
         word, *rest = line.split() or [""]
         if len(rest) > 1 or (rest and not rest[0].isdecimal()):
             raise W2vrnnError(f"{path}, line {number}: expected a word and its count, but found {line[:60]!r}.")

@@ -1,0 +1,105 @@
+"""Models saved in each released format open and answer as they did; damaged ones are refused.
+
+When the format changes, add a folder for the new one under saved/, and leave the others as they are.
+"""
+
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import w2vrnn
+from w2vrnn import storage
+from w2vrnn.errors import W2vrnnError
+
+SAVED = Path(__file__).parent / "saved"
+MODELS = sorted(SAVED.glob("format-*/*.safetensors"))
+TEXTS = ["the king sings", "왕 노래 the queen", "zork the king"]
+ODD_VALUES = [None, True, -1, 0, 1, 3, 10**9, 10**30, 0.5, float("nan"), float("inf"), "", "x", [], [1, 10**9], {}]
+every_model = pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}/{path.stem}")
+
+
+def answers(path):
+    """The words and the numbers that a model gives, in each of its uses."""
+    kind = w2vrnn.info(path)["kind"]
+    if kind == "embeddings":
+        vectors = w2vrnn.load_vectors(path)
+        words, numbers = zip(*vectors.similar("king", top=3))
+        return list(words), [*numbers, *vectors.embed("the kings").tolist()]
+    if kind == "classifier":
+        words, numbers = zip(*w2vrnn.classify(path, TEXTS))
+        return list(words), list(numbers)
+    if kind == "sequences":
+        return [], w2vrnn.load_sequence_model(path).predict([[0.5, 1, 2], [3]]).ravel().tolist()
+    if kind == "seq2seq":
+        model = w2vrnn.load_seq2seq(path)
+        return model.translate(TEXTS) + model.translate(TEXTS, 2), model.attention(TEXTS[0])[2].ravel().tolist()
+    model = w2vrnn.load_lm(path)
+    text = w2vrnn.sample(model, prompt="the", temperature=0, length=6)
+    return [text], [line.log10_prob for line in w2vrnn.score(model, TEXTS)]
+
+
+def damage(path, output, rng):
+    """Writes the model again with one value of its description, or one tensor, changed."""
+    file = storage.load(path)
+    metadata = json.loads(json.dumps(file.metadata)) | {"kind": file.kind, "format_version": 1}
+    tensors = {name: array.copy() for name, array in file.tensors.items()}
+    if rng.random() < 0.5:
+        holder, key = metadata, rng.choice(list(metadata))
+        while isinstance(inner := holder[key], dict | list) and inner and rng.random() < 0.8:
+            holder, key = inner, rng.choice(list(inner) if isinstance(inner, dict) else range(len(inner)))
+        if rng.random() < 0.1:
+            del holder[key]
+        else:
+            holder[key] = rng.choice(ODD_VALUES)
+    else:
+        array = tensors.pop(name := rng.choice(sorted(tensors)))
+        if array.size and rng.random() < 0.6:
+            whole = array.dtype.kind != "f"
+            odd = rng.choice([-1, 0, 10, 255, 2**31 - 1, rng.randrange(99)] if whole else [np.nan, np.inf, 0])
+            array.flat[rng.randrange(array.size)] = np.array(odd).astype(array.dtype)
+            tensors[name] = array
+        elif rng.random() < 0.8:
+            forms = array[:-1], array[:0], array[..., :0], array[None], array.T, array.astype(np.float64)
+            tensors[name] = rng.choice(forms)
+    storage.save_tensors(output, {storage.METADATA_KEY: json.dumps(metadata)}, tensors, overwrite=True)
+
+
+def is_refused_or_sound(path):
+    try:
+        return bool(np.isfinite(answers(path)[1]).all())
+    except W2vrnnError:
+        return True
+
+
+def test_the_present_format_has_a_saved_model_of_every_kind():
+    kinds = {w2vrnn.info(path)["kind"] for path in MODELS if path.parent.name == f"format-{storage.FORMAT_VERSION}"}
+    assert kinds == {"embeddings", "lm", "ngram", "classifier", "sequences", "seq2seq"}
+
+
+@every_model
+def test_a_saved_model_answers_as_it_did(path):
+    words, numbers = json.loads((path.parent / "answers.json").read_text("utf-8"))[path.stem]
+    assert answers(path) == (words, pytest.approx(numbers, abs=1e-4))
+
+
+@every_model
+def test_a_damaged_model_is_refused_or_still_gives_numbers(path):
+    for seed in range(60):
+        damage(path, "damaged", random.Random(seed))
+        assert is_refused_or_sound("damaged"), seed
+
+
+@pytest.mark.parametrize(
+    ("name", "at", "value"),
+    [("last_words", -1, 10**6), ("children", 3, -5), ("children", -1, 10**6), ("backoffs", 0, np.nan)],
+)
+def test_an_inconsistent_trie_never_reaches_a_kernel(name, at, value):
+    file = storage.load(SAVED / "format-1/ngram.safetensors")
+    array = file.tensors[name].copy()
+    array[at] = value
+    storage.save("damaged", "ngram", file.metadata, file.tensors | {name: array})
+    with pytest.raises(W2vrnnError, match="damaged"):
+        w2vrnn.load_lm("damaged")

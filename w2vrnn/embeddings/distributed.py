@@ -1,0 +1,119 @@
+"""word2vec on several ranks. Each trains its share of a round's chunks on its own weights, and then rows are merged."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from w2vrnn.compute.jit import kernel
+from w2vrnn.compute.ranks import Ranks
+from w2vrnn.embeddings import tables
+from w2vrnn.embeddings.settings import EmbeddingSettings
+from w2vrnn.embeddings.word2vec import Word2Vec
+from w2vrnn.settings import RunSettings
+from w2vrnn.text.corpus import Corpus
+
+ROUNDS = 320  # in a run, unless a thread would then have too many chunks in one, or none
+MOST_CHUNKS_PER_THREAD = 128  # Ctrl-C waits for the round's end
+USES_PER_MERGE = 64  # of one row, over all ranks
+LONGEST_PERIOD = 5  # the rarest rows are merged once in 2**5 rounds
+STIFFNESS = 0.3  # the share of its way that a row goes in one use, for each unit of the rate
+
+
+@kernel
+def _mark_changed(weights: np.ndarray, agreed: np.ndarray, rows: np.ndarray, changed: np.ndarray) -> None:
+    for n, row in enumerate(rows):
+        for d in range(agreed.shape[1]):
+            if weights[row, d] != agreed[row, d]:
+                changed[n] = 1
+                break
+
+
+@kernel
+def _find_changes(weights: np.ndarray, agreed: np.ndarray, rows: np.ndarray, changes: np.ndarray) -> None:
+    for n, row in enumerate(rows):
+        new, old, change = weights[row], agreed[row], changes[n]
+        for d in range(len(change)):
+            change[d] = new[d] - old[d]
+
+
+@kernel
+def _apply(weights: np.ndarray, agreed: np.ndarray, rows: np.ndarray, changes: np.ndarray, scales: np.ndarray) -> None:
+    for n, row in enumerate(rows):
+        new, old, change, scale = weights[row], agreed[row], changes[n], scales[n]
+        for d in range(len(change)):
+            new[d] = old[d] = old[d] + scale * change[d]
+
+
+def damping(ranks: np.ndarray, pull: np.ndarray) -> np.ndarray:
+    """What to scale a row's summed changes by.
+
+    Each of `ranks` took the row 1 - exp(-pull) of the way to where it belongs, and one after another they would have
+    taken it 1 - exp(-ranks * pull). So a rare row gets the changes' sum, and a frequent one their mean.
+    """
+    return np.expm1(-ranks * pull) / (ranks * np.expm1(-pull))
+
+
+class SharedRows:
+    """A matrix that every rank has a copy of. The more `uses` a row has in a round, the more often it is merged."""
+
+    def __init__(self, weights: np.ndarray, dim: int, uses: np.ndarray, ranks: Ranks) -> None:
+        ranks.spread(weights)
+        self.weights, self.ranks = weights, ranks
+        self.agreed = weights[:, :dim].copy()
+        levels = np.log2(USES_PER_MERGE / np.maximum(uses, 1e-9)).clip(0, LONGEST_PERIOD).astype(int)
+        self.uses = np.maximum(uses * 2**levels / ranks.size, 1)  # on one rank, between merges
+        self.due = [np.flatnonzero(levels <= level) for level in range(LONGEST_PERIOD + 1)]
+
+    def merge(self, level: int, rate: float) -> None:
+        """Merges the changed rows among those that are due once in 2**`level` rounds, or more often."""
+        rows = self.due[min(level, LONGEST_PERIOD)]
+        changers = np.zeros(len(rows), np.int16)
+        _mark_changed(self.weights, self.agreed, rows, changers)
+        self.ranks.add_up(changers)
+        rows, changers = rows[changers > 0], changers[changers > 0]
+        changes = np.empty((len(rows), self.agreed.shape[1]), np.float32)
+        _find_changes(self.weights, self.agreed, rows, changes)
+        self.ranks.add_up(changes)
+        scales = damping(changers, STIFFNESS * rate * self.uses[rows]).astype(np.float32)
+        _apply(self.weights, self.agreed, rows, changes, scales)
+
+
+class DistributedWord2Vec(Word2Vec):
+    """Between calls of `train_some`, all ranks have the same weights."""
+
+    def __init__(self, corpus: Corpus, settings: EmbeddingSettings, run: RunSettings, ranks: Ranks) -> None:
+        super().__init__(corpus, settings, run)
+        self.ranks = ranks
+        self.shared: list[SharedRows] = []
+        threads = ranks.size * min(ranks.gather(self.threads))
+        self.round = threads * min(max(self.chunks * settings.epochs // (ROUNDS * threads), 1), MOST_CHUNKS_PER_THREAD)
+
+    def start(self) -> None:
+        """Takes up the first rank's weights and progress."""
+        model, settings = self.model, self.settings
+        vars(self).update(self.ranks.gather(self.position())[0])
+        shares, *usage = tables.row_usage(model, self.corpus.counts, settings.noise_power)
+        kept = self.round * self.chunk * shares
+        # An input is scored against all of a position's outputs, where an output is scored against one word's context.
+        usage[0] = usage[0] * usage[1].sum()
+        pairs = 1 if model.cbow else settings.window + 1
+        self.shared = [
+            SharedRows(flat.reshape(-1, model.width)[: len(uses)], settings.dim, kept * pairs * uses, self.ranks)
+            for flat, uses in zip((model.inputs, model.outputs), usage)
+        ]
+
+    def train_some(self, pause: Callable[[], bool], report: Callable[[int], None]) -> None:
+        ranks, (epoch, first) = self.ranks, divmod(self.done, self.chunks)
+        plan, sums = self.epoch_plan(epoch), np.zeros(2)
+        for number, start in enumerate(range(first, self.chunks, self.round), 1):
+            stop = min(start + self.round, self.chunks)
+            sums += self.train_chunks(plan, range(start + ranks.rank, stop, ranks.size), lambda: False, report)[:2]
+            self.done += stop - start
+            last = any(ranks.gather(pause())) or stop == self.chunks
+            for rows in self.shared:
+                rows.merge(LONGEST_PERIOD if last else (number & -number).bit_length() - 1, plan[1][start])
+            if last:
+                break
+        loss, predictions = ranks.total(sums).tolist()
+        self.loss += loss
+        self.predictions += int(predictions)

@@ -1,0 +1,32 @@
+"""A vocabulary as a product of its own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from w2vrnn import drafts
+from w2vrnn.drafts import FilePath
+from w2vrnn.settings import split_options
+from w2vrnn.text import datasets, prepare
+from w2vrnn.text.settings import TextSettings
+from w2vrnn.text.sources import Source
+from w2vrnn.text.vocabulary import Vocabulary
+
+
+@dataclass(frozen=True)
+class VocabularyReport:
+    vocabulary: Vocabulary
+    tokens: int
+    coverage: float
+
+
+def build_vocab(
+    corpus: Source | None = None, output: FilePath | None = None, *, overwrite: bool = False, **options: Any
+) -> VocabularyReport:
+    """Counts the tokens of `corpus`, and writes them to `output` if it is given. Options: `TextSettings`."""
+    splits = datasets.resolve(corpus, *split_options(options, TextSettings))
+    if output:
+        drafts.check_writable(output)
+    encoded = prepare.prepare(splits.train, splits.settings, prepare.COUNTING)
+    if output:
+        encoded.codec.vocabulary.save(output, overwrite)
+    return VocabularyReport(encoded.codec.vocabulary, encoded.words, encoded.coverage)
