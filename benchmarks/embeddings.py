@@ -6,7 +6,6 @@ Training is timed as whole processes, from text to saved vectors.
 """
 
 import argparse
-import json
 import re
 import statistics
 import subprocess
@@ -16,14 +15,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+from processes import OURS, PEERS, measure
 
 import w2vrnn
 from w2vrnn.compute.threads import available_cores
 from w2vrnn.text import datasets, sources
 from w2vrnn.text.settings import ReadSettings
 
-PEERS = Path(__file__).parent / "peers"
-OURS = [sys.executable, "-m", "w2vrnn"]
 BASE = {
     "dim": 100,
     "window": 5,
@@ -51,12 +49,6 @@ TRAINING = {
     "raw": ("raw", "gensim", 16, {"tokenizer": "word"}),
     "korean": ("nsmc", "fasttext", 1, None),
 }
-
-
-def timed(*command):
-    began = time.perf_counter()
-    output = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE, text=True).stdout
-    return time.perf_counter() - began, output
 
 
 def corpus_file(name, folder):
@@ -126,7 +118,7 @@ def train(case, options, folder):
     flags = [] if changes is None else [f"--{key}={value}" for key, value in settings.items()]
     theirs, written = peer_command(peer, corpus, settings, options.threads, folder)
     ours = [*OURS, "train-embeddings", corpus, "-o", model, "--overwrite", "-q", "--threads", options.threads, *flags]
-    times = [[timed(*command)[0] for command in (ours, theirs)] for _ in range(options.rounds)]
+    times = [[measure(*command).seconds for command in (ours, theirs)] for _ in range(options.rounds)]
     written = fasttext_pair_vectors(folder) if case == "korean" else written
     report(case, *zip(*times), target, [quality(path, name == "nsmc") for path in (model, written)])
 
@@ -142,7 +134,8 @@ def use(options, folder):
             4,
             [corpus],
             lambda: (
-                timed(*OURS, "build-vocab", corpus, "--min-count=5", "-o", folder / "vocab", "--overwrite", "-q") and ""
+                measure(*OURS, "build-vocab", corpus, "--min-count=5", "-o", folder / "vocab", "--overwrite", "-q")
+                and ""
             ),
         ),
         "load": (5, [folder / "text"], lambda: w2vrnn.load_vectors(folder / "text")),
@@ -157,7 +150,7 @@ def use(options, folder):
         for _ in range(options.rounds):
             began, result = time.perf_counter(), call()
             ours.append(time.perf_counter() - began)
-            peer = json.loads(timed(sys.executable, PEERS / "gensim_tasks.py", task, *arguments)[1])
+            peer = measure(sys.executable, PEERS / "gensim_tasks.py", task, *arguments).json
             theirs.append(peer.pop("seconds"))
         report(task, ours, theirs, target, ({key: getattr(result, key) for key in peer} or "", peer or ""))
 
@@ -173,7 +166,8 @@ def start_up(options, folder):
         "analogy, 1,000,000 x 300": (1, ["analogy", "w1", "w500000", "w999999", "-m", folder / "1000000"]),
     }
     for name, (target, arguments) in commands.items():
-        print(f"{name}: {statistics.median(timed(*OURS, *arguments)[0] for _ in range(7)):.2f} s (target {target} s)")
+        seconds = statistics.median(measure(*OURS, *arguments).seconds for _ in range(7))
+        print(f"{name}: {seconds:.2f} s (target {target} s)")
 
 
 def main():

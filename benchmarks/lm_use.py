@@ -6,15 +6,13 @@ does not depend on them. Our side includes tokenising; PyTorch's starts from ids
 """
 
 import argparse
-import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from functools import partial
 from pathlib import Path
 
+import processes
 from lm_step import SHAPES
 
 import w2vrnn
@@ -116,60 +114,34 @@ def ngram(rounds, folder):
         report(f"ngram, {len(lines):,} lines", sum(len(line.split()) + 1 for line in lines), *times, 1)
 
 
-def process(*arguments):
-    """Seconds and peak memory in MB, as Linux reports it."""
-    began = time.perf_counter()
-    child = subprocess.Popen([sys.executable, "-m", "w2vrnn", *map(str, arguments), "-q"], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"{arguments} failed")
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
-
-
 def ngram_large(rounds, folder):
-    process("train-ngram", "-o", folder / "ngram")
-    figures = process("train-ngram", "--dataset", "wiki17m", "--min-count", 1, "-o", folder / "ngram")
-    print("order 5 on wiki17m: {:.1f} s, {:,.0f} MB (targets 20 s, 2,000 MB)".format(*figures))
+    processes.ours("train-ngram", "-o", folder / "ngram")
+    run = processes.ours("train-ngram", "--dataset", "wiki17m", "--min-count", 1, "-o", folder / "ngram")
+    print(f"order 5 on wiki17m: {run.seconds:.1f} s, {run.peak:,.0f} MB (targets 20 s, 2,000 MB)")
+
+
+def untrained(folder, *options):
+    train = datasets.find("ptb").fetch("train")
+    processes.ours("train-lm", train, "--max-steps", 1, "--embeddings", "none", *options, "-o", folder / "lm")
 
 
 def short_sample(rounds, folder):
-    process("train-lm", "--dataset", "ptb", "--max-steps", 1, "--embeddings", "none", "-o", folder / "lm")
-    print(
-        "a sample of 100 words: "
-        f"{statistics.median(process('sample', '-m', folder / 'lm')[0] for _ in range(5)):.2f} s (target 1.5 s)"
-    )
+    untrained(folder)
+    seconds = statistics.median(processes.ours("sample", "-m", folder / "lm").seconds for _ in range(5))
+    print(f"a sample of 100 words: {seconds:.2f} s (target 1.5 s)")
 
 
 def memory(rounds, folder):
-    text = datasets.find("ptb").fetch("train").read_bytes()
-    process(
-        "train-lm",
-        "--dataset",
-        "ptb",
-        "--max-steps",
-        1,
-        "--hidden",
-        16,
-        "--dim",
-        16,
-        "--max-vocab",
-        500,
-        "-o",
-        folder / "lm",
-    )
-    process("train-ngram", "--dataset", "ptb", "-o", folder / "ngram")
+    untrained(folder, "--hidden", 16, "--dim", 16, "--max-vocab", 500)
+    processes.ours("train-ngram", "--dataset", "ptb", "-o", folder / "ngram")
     for copies in 1, 10:
-        (folder / "text").write_bytes(text * copies)
-        print(
-            f"score, {copies} x 5 MB:",
-            ", ".join(
-                f"{kind} {process('score', folder / 'text', '-m', folder / kind)[1]:.0f} MB" for kind in ("lm", "ngram")
-            ),
-        )
+        (folder / "text").write_bytes(datasets.find("ptb").fetch("train").read_bytes() * copies)
+        for kind in "lm", "ngram":
+            peak = processes.ours("score", folder / "text", "-m", folder / kind).peak
+            print(f"score, {copies} x 5 MB, {kind}: {peak:.0f} MB")
 
 
 def main():
-    # Those that measure a child's memory come first: it starts from a copy of this process.
     cases = {"ngram-large": ngram_large, "memory": memory, "process": short_sample, "ngram": ngram}
     cases |= {shape: partial(recurrent, shape) for shape in ("small", "medium", "char")}
     parser = argparse.ArgumentParser(description=__doc__)

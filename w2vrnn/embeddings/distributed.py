@@ -14,9 +14,13 @@ from w2vrnn.text.corpus import Corpus
 
 ROUNDS = 320  # in a run, unless a thread would then have too many chunks in one, or none
 MOST_CHUNKS_PER_THREAD = 128  # Ctrl-C waits for the round's end
-USES_PER_MERGE = 64  # of one row, over all ranks
+USES_PER_MERGE = 512  # pairs that one row is in, over all ranks
 LONGEST_PERIOD = 5  # the rarest rows are merged once in 2**5 rounds
-STIFFNESS = 0.3  # the share of its way that a row goes in one use, for each unit of the rate
+# The share of its way that a row goes for one pair and unit of the rate. All rows of a matrix have much the same
+# component, and along it the rows that they are scored against settle far sooner than across it.
+PULL_ALONG, PULL_ACROSS = 0.6, 0.025
+COMMON_ROWS = 2000
+RATE_POWER, MOST_RATE_RANKS = 0.4, 8  # merging slows frequent rows, which a rate of ranks**0.4 times makes up for
 
 
 @kernel
@@ -37,11 +41,17 @@ def _find_changes(weights: np.ndarray, agreed: np.ndarray, rows: np.ndarray, cha
 
 
 @kernel
-def _apply(weights: np.ndarray, agreed: np.ndarray, rows: np.ndarray, changes: np.ndarray, scales: np.ndarray) -> None:
+def _apply(
+    weights: np.ndarray, agreed: np.ndarray, rows: np.ndarray, changes: np.ndarray, scales: np.ndarray, axis: np.ndarray
+) -> None:
+    """Adds scales[0] times each change, and scales[1] times `axis`."""
     for n, row in enumerate(rows):
-        new, old, change, scale = weights[row], agreed[row], changes[n], scales[n]
+        new, old, change = weights[row], agreed[row], changes[n]
+        scale, extra = scales[0, n], scales[1, n]
         for d in range(len(change)):
-            new[d] = old[d] = old[d] + scale * change[d]
+            old[d] += scale * change[d] + extra * axis[d]
+        for d in range(len(change)):
+            new[d] = old[d]
 
 
 def damping(ranks: np.ndarray, pull: np.ndarray) -> np.ndarray:
@@ -62,10 +72,15 @@ class SharedRows:
         self.agreed = weights[:, :dim].copy()
         levels = np.log2(USES_PER_MERGE / np.maximum(uses, 1e-9)).clip(0, LONGEST_PERIOD).astype(int)
         self.uses = np.maximum(uses * 2**levels / ranks.size, 1)  # on one rank, between merges
+        self.common = np.argsort(-uses, kind="stable")[:COMMON_ROWS]
         self.due = [np.flatnonzero(levels <= level) for level in range(LONGEST_PERIOD + 1)]
 
-    def merge(self, level: int, rate: float) -> None:
-        """Merges the changed rows among those that are due once in 2**`level` rounds, or more often."""
+    def common_axis(self) -> np.ndarray:
+        mean = self.agreed[self.common].mean(axis=0)
+        return mean / max(np.linalg.norm(mean), np.float32(1e-20))
+
+    def merge(self, level: int, rate: float, axis: np.ndarray) -> None:
+        """Merges the changed rows among those due every 2**`level` rounds. `axis` is the other matrix's."""
         rows = self.due[min(level, LONGEST_PERIOD)]
         changers = np.zeros(len(rows), np.int16)
         _mark_changed(self.weights, self.agreed, rows, changers)
@@ -74,15 +89,16 @@ class SharedRows:
         changes = np.empty((len(rows), self.agreed.shape[1]), np.float32)
         _find_changes(self.weights, self.agreed, rows, changes)
         self.ranks.add_up(changes)
-        scales = damping(changers, STIFFNESS * rate * self.uses[rows]).astype(np.float32)
-        _apply(self.weights, self.agreed, rows, changes, scales)
+        along, across = (damping(changers, pull * rate * self.uses[rows]) for pull in (PULL_ALONG, PULL_ACROSS))
+        scales = np.array([across, (along - across) * np.einsum("nd,d->n", changes, axis)], np.float32)
+        _apply(self.weights, self.agreed, rows, changes, scales, axis)
 
 
 class DistributedWord2Vec(Word2Vec):
     """Between calls of `train_some`, all ranks have the same weights."""
 
     def __init__(self, corpus: Corpus, settings: EmbeddingSettings, run: RunSettings, ranks: Ranks) -> None:
-        super().__init__(corpus, settings, run)
+        super().__init__(corpus, settings, run, min(ranks.size, MOST_RATE_RANKS) ** RATE_POWER)
         self.ranks = ranks
         self.shared: list[SharedRows] = []
         threads = ranks.size * min(ranks.gather(self.threads))
@@ -92,16 +108,15 @@ class DistributedWord2Vec(Word2Vec):
         """Takes up the first rank's weights and progress."""
         model, settings = self.model, self.settings
         vars(self).update(self.ranks.gather(self.position())[0])
-        shares, *usage = tables.row_usage(model, self.corpus.counts, settings.noise_power)
-        kept = self.round * self.chunk * shares
-        # An input is scored against all of a position's outputs, where an output is scored against one word's context.
-        usage[0] = usage[0] * usage[1].sum()
-        pairs = 1 if model.cbow else settings.window + 1
+        surviving, inputs, outputs = tables.row_usage(model, self.corpus.counts, settings.noise_power)
+        pairs = self.round * self.chunk * surviving * (1 if model.cbow else settings.window + 1)
+        uses = pairs * inputs * outputs.sum(), pairs * outputs  # an input meets all of a position's outputs
         self.shared = [
-            SharedRows(flat.reshape(-1, model.width)[: len(uses)], settings.dim, kept * pairs * uses, self.ranks)
-            for flat, uses in zip((model.inputs, model.outputs), usage)
+            SharedRows(flat.reshape(-1, model.width)[: len(each)], settings.dim, each, self.ranks)
+            for flat, each in zip((model.inputs, model.outputs), uses)
         ]
 
+    @np.errstate(all="ignore")  # `train` reports divergence
     def train_some(self, pause: Callable[[], bool], report: Callable[[int], None]) -> None:
         ranks, (epoch, first) = self.ranks, divmod(self.done, self.chunks)
         plan, sums = self.epoch_plan(epoch), np.zeros(2)
@@ -110,8 +125,9 @@ class DistributedWord2Vec(Word2Vec):
             sums += self.train_chunks(plan, range(start + ranks.rank, stop, ranks.size), lambda: False, report)[:2]
             self.done += stop - start
             last = any(ranks.gather(pause())) or stop == self.chunks
-            for rows in self.shared:
-                rows.merge(LONGEST_PERIOD if last else (number & -number).bit_length() - 1, plan[1][start])
+            level = LONGEST_PERIOD if last else (number & -number).bit_length() - 1
+            for rows, other in zip(self.shared, reversed(self.shared)):
+                rows.merge(level, plan[1][start], other.common_axis())
             if last:
                 break
         loss, predictions = ranks.total(sums).tolist()

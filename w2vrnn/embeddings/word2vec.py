@@ -35,8 +35,9 @@ EpochPlan = tuple[np.ndarray, np.ndarray, np.ndarray]
 class Word2Vec:
     """Chunks are visited in a new random order each epoch, which is worth two points of analogy accuracy."""
 
-    def __init__(self, corpus: Corpus, settings: EmbeddingSettings, run: RunSettings) -> None:
+    def __init__(self, corpus: Corpus, settings: EmbeddingSettings, run: RunSettings, rate_factor: float = 1) -> None:
         self.corpus, self.settings, self.run = corpus, settings, run
+        self.rate = min(settings.lr * rate_factor, 1e30)
         self.words = words = len(corpus.counts)
         if settings.loss == "softmax" and words > MOST_SOFTMAX_WORDS + FIRST_WORD:
             raise W2vrnnError(
@@ -74,7 +75,7 @@ class Word2Vec:
         require_memory(4 * width * (4 * words + 2 * len(self.hashes)), "This model", "Lower --dim, or set --max-vocab.")
         hot = min(HOT_ROWS // self.threads, words) if self.threads > 1 else 0
         # Larger steps overshoot sooner; but two copies can only double a change, which still settles.
-        steps = settings.lr / 0.025 * (settings.window + 1) / 6 if self.threads > 2 else 1
+        steps = self.rate / 0.025 * (settings.window + 1) / 6 if self.threads > 2 else 1
         unmerged = UNMERGED_USES / max(steps, 1)
         private = self.threads * (3 + 2 * hot)
         path_starts, paths = (
@@ -125,7 +126,7 @@ class Word2Vec:
     def epoch_plan(self, epoch: int) -> EpochPlan:
         rng = np.random.default_rng([self.run.seed, epoch])
         done = (epoch + np.arange(self.chunks) / self.chunks) / self.settings.epochs
-        rates = (min(self.settings.lr, 1e30) * np.maximum(1 - done, 1e-4)).astype(np.float32)
+        rates = (self.rate * np.maximum(1 - done, 1e-4)).astype(np.float32)
         return rng.permutation(self.chunks) * self.chunk, rates, rng.integers(2**64, size=self.chunks, dtype=np.uint64)
 
     def train_some(self, pause: Callable[[], bool], report: Callable[[int], None]) -> None:
