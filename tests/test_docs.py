@@ -1,20 +1,19 @@
-"""Runs each page's `sh` and `python` examples, in order, on a little of the bundled corpus."""
+"""Runs each page's `sh` and `python` examples, in order, on a little of the bundled corpus; and finds stale text."""
 
 import importlib.util
 import re
+import runpy
 import shlex
 from pathlib import Path
 
 import pytest
 
+import w2vrnn
 from w2vrnn.text import tales, tasks
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if re.search("```(sh|python)", page.read_text("utf-8"))
-]
+ALL_PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [page for page in ALL_PAGES if re.search("```(sh|python)", page.read_text("utf-8"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -42,3 +41,23 @@ def test_the_examples_run(page, cli, capsys):
         elif all(map(importlib.util.find_spec, re.findall(r"^(?:from|import) (\w+)", code, re.MULTILINE))):
             exec(code, {})
             assert capsys.readouterr().out
+
+
+def test_the_command_reference_is_current():
+    writer = runpy.run_path(str(ROOT / "docs/write_commands.py"))
+    assert writer["PAGE"].read_text("utf-8") == writer["page"](), "Run `make docs`."
+
+
+def test_the_api_page_names_every_function():
+    text = (ROOT / "docs/python.md").read_text("utf-8")
+    assert [name for name in w2vrnn.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
+
+
+@pytest.mark.parametrize("page", ALL_PAGES, ids=lambda page: page.name)
+def test_links_and_named_sources_exist(page):
+    text = page.read_text("utf-8")
+    for name, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = (page.parent / name if name else page).read_text("utf-8")
+        assert not heading or heading in [each.lower().replace(" ", "-") for each in re.findall("#+ (.*)", target)]
+    for name in re.findall(r"[\w/]+/\w+\.py\b", text):
+        assert (ROOT / name).exists() or (ROOT / "w2vrnn" / name).exists(), name
