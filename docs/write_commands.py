@@ -17,7 +17,9 @@ def sections(command, name, parent=None):
 
 
 def page():
-    return "\n".join(["# Commands\n\nEach command's `--help`, as `make docs` writes it here.\n", *sections(main, "w2vrnn")])
+    return "\n".join(
+        ["# Commands\n\nEach command's `--help`, as `make docs` writes it here.\n", *sections(main, "w2vrnn")]
+    )
 
 
 if __name__ == "__main__":

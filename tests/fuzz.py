@@ -19,7 +19,7 @@ import w2vrnn
 from w2vrnn import storage
 from w2vrnn.embeddings import formats, loading
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.lm import arpa
+from w2vrnn.lm import arpa, arpa_lines
 from w2vrnn.text import codec, files, labelled, sources, tables, vocabulary
 from w2vrnn.text.settings import ReadSettings
 
@@ -86,7 +86,7 @@ def main(target, seconds="180"):
         target
     ]
     logging.disable(logging.WARNING)
-    for module in formats, loading, arpa, codec, files, labelled, sources, tables, vocabulary, storage:
+    for module in formats, loading, arpa, arpa_lines, codec, files, labelled, sources, tables, vocabulary, storage:
         for item in vars(module).values():
             for function in vars(item).values() if isinstance(item, type) else [item]:
                 if getattr(function, "__module__", "") == module.__name__ and hasattr(function, "__code__"):

@@ -91,6 +91,13 @@ def test_a_foreign_arpa_file_backs_off_as_written(cli):
     assert cli("sample", "-m", "arpa", "--temperature", 0, "--stop-at-line-end").stdout == "a b\n"
 
 
+@pytest.mark.parametrize("number", ["-2", "-2.", "-.25", "-0.123456789012", "-2.5E+1", "-1e-07", "+0", "-inf"])
+def test_arpa_numbers_read_as_python_reads_them(number):
+    Path("arpa").write_text(ARPA.replace("-2 b", f" {number}  b "))
+    found = w2vrnn.load_lm("arpa").trie.log_probabilities[3] / math.log(10)
+    assert found == pytest.approx(max(float(number), -99), rel=1e-6)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -98,6 +105,8 @@ def test_a_foreign_arpa_file_backs_off_as_written(cli):
         ("\\end\\\n", "", "truncated"),
         ("-0.2 a b", "-0.2 a", "line 14: expected a log10 probability, 2 words"),
         ("-0.2 a b", "nan a b", "line 14"),
+        ("-0.2 a b", "-0,2 a b", "line 14"),
+        ("-0.2 a b", "-0.2 a b 1e", "line 14"),
         ("-0.2 a b", "-0.2 a c", "'c' is in a 2-gram"),
         ("-2 b", "-2 a", "listed twice"),
         ("\\data\\", "data", "neither a w2vrnn model nor an ARPA"),

@@ -49,42 +49,48 @@ class Trie(NamedTuple):
 
 
 @inline
-def _extend(trie: Trie, context: int, word: int) -> int:
-    """The n-gram of `context` and `word`, or -1."""
-    if not 0 <= context < len(trie.backoffs):
-        return -1
-    low = int(trie.children[context])
-    size = trie.children[context + 1] - low
-    if size <= 0:
-        return -1
-    while size > 1:
-        half = size >> 1
-        low += half * (trie.last_words[np.uint64(low + half)] <= word)
-        size -= half
-    return low if trie.last_words[np.uint64(low)] == word else -1
+def _search(last_words: np.ndarray, words: np.ndarray, lows: np.ndarray, sizes: np.ndarray, active: np.ndarray) -> None:
+    """Narrows each word's range to one place, by binary searches in step, which so wait for memory together."""
+    count = 0
+    for at in range(len(words)):
+        active[count] = at
+        count += sizes[at] > 1
+    while count:
+        remaining = 0
+        for n in range(count):
+            at = np.uint64(active[n])
+            half = sizes[at] >> 1
+            lows[at] += half * (last_words[np.uint64(lows[at] + half)] <= words[at])
+            sizes[at] -= half
+            active[remaining] = at
+            remaining += sizes[at] > 1
+        count = remaining
 
 
 @kernel
-def _walk(trie: Trie, ids: np.ndarray, contexts: np.ndarray, found: np.ndarray, losses: np.ndarray) -> None:
+def _walk(trie: Trie, ids: np.ndarray, contexts: np.ndarray, work: np.ndarray, losses: np.ndarray) -> None:
     """Scores `ids` after `contexts`, which holds the n-gram of each order that ends the text so far, or -1.
 
-    It takes one order at a time over many tokens, whose searches then wait for memory together.
+    It takes one order at a time over as many tokens as a row of `work` holds.
     """
+    found, lows, sizes, active = work[0], work[1], work[2], work[3]
     for start in range(0, len(ids), len(found)):
-        count = min(len(found), len(ids) - start)
-        for at in range(count):
-            found[at] = ids[start + at]
-            losses[start + at] = -trie.log_probabilities[found[at]]
+        words, own = ids[start : start + len(found)], losses[start:]
+        for at, word in enumerate(words):
+            found[at], own[at] = word, -trie.log_probabilities[word]
         for order in range(len(contexts)):
-            context = contexts[order]
-            for at in range(count):
-                word, longer = ids[start + at], _extend(trie, context, ids[start + at])
-                if longer >= 0:
-                    losses[start + at] = -trie.log_probabilities[longer]
-                elif 0 <= context < len(trie.backoffs):
-                    losses[start + at] -= trie.backoffs[context]
-                context, found[at] = found[at] if order == 0 or word != EOS else -1, longer
-            contexts[order] = context
+            for at, word in enumerate(words):  # each n-gram becomes the next token's context
+                context = contexts[order]
+                contexts[order] = found[at] if order == 0 or word != EOS else -1
+                lows[at] = sizes[at] = 0
+                if context >= 0:
+                    lows[at], sizes[at] = trie.children[context], trie.children[context + 1] - trie.children[context]
+                    own[at] -= trie.backoffs[context]
+            _search(trie.last_words, words, lows, sizes, active)
+            for at, word in enumerate(words):
+                found[at] = lows[at] if sizes[at] and trie.last_words[lows[at]] == word else -1
+                if found[at] >= 0:
+                    own[at] = -trie.log_probabilities[found[at]]
 
 
 class NgramModel(LanguageModel):
@@ -133,7 +139,7 @@ class NgramModel(LanguageModel):
 
     def _feed(self, contexts: np.ndarray, ids: Sequence[int] | np.ndarray) -> np.ndarray:
         losses = np.empty(len(ids), np.float32)
-        _walk(self.trie, np.ascontiguousarray(ids, np.int32), contexts, np.empty(TOKENS_AT_ONCE, np.int64), losses)
+        _walk(self.trie, np.ascontiguousarray(ids, np.int32), contexts, np.empty((4, TOKENS_AT_ONCE), np.int64), losses)
         return losses
 
     def advance(self, state: np.ndarray, ids: np.ndarray) -> np.ndarray:

@@ -56,7 +56,7 @@ def _scored(mixture: Mixture, batches: Iterator[list[str]], per_token: bool) -> 
             details = (
                 list(zip([*codec.tokenizer.tokens(line), EOS_WORD], each.tolist())) for line, each in zip(lines, bits)
             )
-        yield from map(LineScore, lines, *(column.tolist() for column in columns), details)
+        yield from map(LineScore._make, zip(lines, *(column.tolist() for column in columns), details))
 
 
 def _open(model: LanguageModel | FilePath, options: dict[str, Any]) -> tuple[Mixture, ReadSettings]:

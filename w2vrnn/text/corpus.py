@@ -1,5 +1,6 @@
 """Text becomes integers once: the encoded corpus, which is memory-mapped when it is large."""
 
+import itertools
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -171,7 +172,7 @@ class Encoder:
 
 def fixed_lookup(codec: Codec) -> Lookup:
     index = codec.vocabulary.index
-    return lambda token: index.get(token, UNSEEN)
+    return lambda tokens: map(index.get, tokens, itertools.repeat(UNSEEN))
 
 
 def encode(source: Source, codec: Codec, settings: ReadSettings) -> Corpus:

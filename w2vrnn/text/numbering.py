@@ -1,9 +1,8 @@
 """Blocks of text to arrays of ids. A compiled pass numbers the distinct chunks between spaces, so that Python
 tokenises each of them only once."""
 
-import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -15,12 +14,13 @@ from w2vrnn.text.vocabulary import EOS, UNK
 LINE_END, UNSEEN = -1, -2
 """Stand for EOS and UNK until `settle`, so that a caller can tell them from a literal `<eos>` or `<unk>`."""
 
-SLOT_BITS = 22
+MAX_SLOTS = 1 << 22
 MAX_CHUNKS, MAX_POOL = 1 << 20, 1 << 25  # past either, the table starts afresh: in unspaced text every chunk is new
 MAX_BLOCK = 2 * files.BLOCK
 SPACE, TAB, LF = b" \t\n"
 
-Lookup = Callable[[str], int]
+Lookup = Callable[[Iterable[str]], Iterable[int]]
+"""Gives each token's id, or UNSEEN."""
 
 
 @kernel
@@ -43,7 +43,7 @@ def _number_chunks(
             length += 1
             continue
         if length:
-            slot = np.int64(key * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(64 - SLOT_BITS))
+            slot = np.int64(key * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)) & (len(slots) - 1)
             chunk = np.int64(slots[slot])
             while chunk:
                 if keys[chunk] == key and starts[chunk + 1] - starts[chunk] == length + 1:
@@ -104,10 +104,14 @@ class ChunkNumbering:
         self.pool = np.empty(MAX_POOL + 8 * MAX_BLOCK, np.uint8)
         self.ids = np.full(1, LINE_END, np.int32)
         self.firsts[1] = 1
-        self._forget()
+        self.slots, self.known = np.zeros(0, np.int32), 1
 
-    def _forget(self) -> None:
-        self.slots, self.known = np.zeros(1 << SLOT_BITS, np.int32), 1
+    def _make_room(self, length: int) -> None:
+        """For a text of `length` characters. The table starts small, since a large one takes long to touch."""
+        needed = min(2 * self.known + length // 2 + 2, MAX_SLOTS)
+        if needed > len(self.slots) or self.known > MAX_CHUNKS or self.starts[self.known] > MAX_POOL:
+            size = MAX_SLOTS if len(self.slots) else min(1 << needed.bit_length(), MAX_SLOTS)
+            self.slots, self.known = np.zeros(size, np.int32), 1
 
     def __call__(self, text: str) -> np.ndarray:
         spaced = self.tokenizer.respace(text)
@@ -115,19 +119,21 @@ class ChunkNumbering:
         return np.concatenate([self._block(part) for part in parts])
 
     def _block(self, text: str) -> np.ndarray:
-        if self.known > MAX_CHUNKS or self.starts[self.known] > MAX_POOL:
-            self._forget()
+        self._make_room(len(text))
         data = np.frombuffer(text.encode(errors="replace") + b" ", np.uint8)
         old = self.known
         chunks = np.empty(len(data), np.int32)
         count, self.known = _number_chunks(data, self.slots, self.keys, self.starts, self.pool, old, chunks)
         new = self.tokenizer.normalize(self.pool[self.starts[old] : self.starts[self.known]].tobytes().decode())
-        tokens = list(map(self.tokenizer.split, new.split("\n")[:-1]))
-        self.firsts[old + 1 : self.known + 1] = self.firsts[old] + np.cumsum(list(map(len, tokens)), dtype=np.int32)
+        tokens, ends = [], []
+        for parts in map(self.tokenizer.split, new.split("\n")[:-1]):
+            tokens += parts
+            ends.append(len(tokens))
+        self.firsts[old + 1 : self.known + 1] = self.firsts[old] + np.array(ends, np.int32)
         first, end = self.firsts[old], self.firsts[self.known]
         if end > len(self.ids):
-            self.ids = np.resize(self.ids, 2 * end)
-        self.ids[first:end] = list(map(self.lookup, itertools.chain.from_iterable(tokens)))
+            self.ids = np.pad(self.ids, (0, 2 * end - len(self.ids)))
+        self.ids[first:end] = list(self.lookup(tokens))
         out = np.empty(4 * len(data), np.int32)  # NFC at most triples a chunk, and bpe adds one mark
         return out[: _expand(chunks[:count], self.firsts, self.ids, out)]
 
@@ -143,11 +149,11 @@ class CharNumbering:
     def __call__(self, text: str) -> np.ndarray:
         points = np.frombuffer(self.tokenizer.normalize(text).encode("utf-32-le", "replace"), "<u4")
         new, firsts = np.unique(points[self.ids[points] == self.NEW], return_index=True)
-        for point in new[np.argsort(firsts)]:
-            self.ids[point] = self.lookup(chr(point))
+        new = new[np.argsort(firsts)]
+        self.ids[new] = list(self.lookup(map(chr, new.tolist())))
         return self.ids[points]
 
 
 def numbering(tokenizer: Tokenizer, lookup: Lookup) -> Callable[[str], np.ndarray]:
-    """A function from a block of whole words to its ids. `lookup` gives a token's id, or UNSEEN."""
+    """A function from a block of whole words to its ids."""
     return (CharNumbering if isinstance(tokenizer, CharTokenizer) else ChunkNumbering)(tokenizer, lookup)

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -92,7 +93,7 @@ def prepare(source: Source, settings: TextSettings, purpose: Purpose, base: Base
         """An encoder that has read the sample, and how many words it had before that."""
         words = with_reserved([*inherited, *map(chosen.normalize, listed)])
         index = GrowingIndex(words, dict(zip(words, itertools.count())) | RESERVED)
-        encoder = Encoder(chosen, index.words, index.__getitem__, settings.keep_blank_lines)
+        encoder = Encoder(chosen, index.words, partial(map, index.__getitem__), settings.keep_blank_lines)
         encoder.feed([text.sample])
         return encoder, len(words)
 

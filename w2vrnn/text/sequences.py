@@ -56,11 +56,8 @@ class LineEncoder:
 
 def require_known(codec: Codec, texts: Iterable[str], name: str = "The text") -> None:
     """Refuses texts whose first tokens are mostly unknown."""
-    tokens = list(
-        itertools.islice(
-            (token for text in texts for token in codec.tokenizer.tokens(text[:10_000])), 2 * WORDS_TO_JUDGE
-        )
-    )
+    split = (codec.tokenizer.tokens(text[:10_000]) for text in texts)
+    tokens = list(itertools.islice(itertools.chain.from_iterable(split), 2 * WORDS_TO_JUDGE))
     if len(tokens) >= WORDS_TO_JUDGE:
         unknown = sum(token not in codec.vocabulary.index for token in tokens)
         require_mostly_known(

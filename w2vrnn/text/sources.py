@@ -34,7 +34,7 @@ def items(source: Source) -> Iterator[Item]:
     return iter(source)
 
 
-def read(source: Source, settings: ReadSettings) -> Iterator[str]:
+def read(source: Source, settings: ReadSettings, keep_breaks: bool = True) -> Iterator[str]:
     """Blocks of text, with LF after every line, and an empty block after every file."""
     for kind, group in itertools.groupby(items(source), type):
         if issubclass(kind, os.PathLike):
@@ -42,9 +42,9 @@ def read(source: Source, settings: ReadSettings) -> Iterator[str]:
                 yield from _read_file(path, settings)
                 yield ""
         elif issubclass(kind, str):
-            yield from _gathered(_joined(group))
+            yield from _gathered(_joined(group, keep_breaks))
         else:
-            yield from _gathered(_joined(map(_spaced, group)))
+            yield from _gathered(_joined(map(_spaced, group), True))
 
 
 def _files(given: Iterable[Any], encoding: str) -> Iterator[FilePath]:
@@ -77,10 +77,14 @@ def _spaced(item: Any) -> str:
     return line if line.split() == tokens else " ".join("_".join(token.split()) for token in tokens)
 
 
-def _joined(strings: Iterator[Any]) -> Iterator[str]:
+def _joined(strings: Iterator[Any], keep_breaks: bool) -> Iterator[str]:
     """Strings as lines, a few hundred at a time, read as a file's would be."""
-    while batch := [string.removesuffix("\n") for string in itertools.islice(strings, 256)]:
-        yield "\n".join([*batch, ""]).replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "")
+    while batch := list(itertools.islice(strings, 256)):
+        text = "\n".join([*batch, ""])
+        if text.count("\n") > len(batch) or "\r" in text:
+            lines = [string.removesuffix("\n") if keep_breaks else one_line(string) for string in batch]
+            text = "\n".join([*lines, ""]).replace("\r\n", "\n").replace("\r", "\n")
+        yield text.replace("\ufeff", "")
 
 
 def _gathered(texts: Iterable[str]) -> Iterator[str]:
@@ -114,10 +118,7 @@ def _read_file(path: FilePath, settings: ReadSettings) -> Iterator[str]:
 
 def line_batches(source: Source, settings: ReadSettings) -> Iterator[list[str]]:
     """Lines, for work that answers each one. Here a string is one line, whatever breaks it holds."""
-    flat = (
-        one_line(item) if isinstance(item, str) and ("\n" in item or "\r" in item) else item for item in items(source)
-    )
-    return files.line_batches(read(flat, settings))
+    return files.line_batches(read(source, settings, keep_breaks=False))
 
 
 def one_line(text: str) -> str:
