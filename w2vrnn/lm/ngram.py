@@ -58,12 +58,12 @@ def _search(last_words: np.ndarray, words: np.ndarray, lows: np.ndarray, sizes: 
     while count:
         remaining = 0
         for n in range(count):
-            at = np.uint64(active[n])
-            half = sizes[at] >> 1
-            lows[at] += half * (last_words[np.uint64(lows[at] + half)] <= words[at])
-            sizes[at] -= half
-            active[remaining] = at
-            remaining += sizes[at] > 1
+            own = np.uint64(active[n])
+            half = sizes[own] >> 1
+            lows[own] += half * (last_words[np.uint64(lows[own] + half)] <= words[own])
+            sizes[own] -= half
+            active[remaining] = own
+            remaining += sizes[own] > 1
         count = remaining
 
 
