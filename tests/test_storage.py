@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 
 import w2vrnn
-from w2vrnn import drafts, storage
+from w2vrnn import drafts, progress, storage
 from w2vrnn.errors import W2vrnnError
 
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -99,3 +99,23 @@ def test_ctrl_c_waits_for_the_final_save(monkeypatch):
     with pytest.raises(KeyboardInterrupt, match="saved as m"):
         w2vrnn.train_embeddings(["a b c"], "m")
     assert w2vrnn.load_vectors("m").words == ["a", "b", "c"]
+
+
+def test_a_signal_after_another_ranks_request_is_no_second_ctrl_c():
+    with pytest.raises(KeyboardInterrupt, match="written"), progress.deferred_stop("written") as stop:
+        stop.signal_number = signal.SIGTERM
+        signal.raise_signal(signal.SIGTERM)
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux's list of mapped files")
+@pytest.mark.parametrize(("kind", "option"), [("lm", "init_from"), ("lm", "embeddings"), ("embeddings", "init_from")])
+def test_a_model_is_no_longer_mapped_when_it_is_replaced(monkeypatch, kind, option):
+    """Windows would refuse."""
+    train, options = getattr(w2vrnn, f"train_{kind}"), {"epochs": 1, "dim": 4}
+    train(["a b c"], "m", **options)
+    mapped = []
+    monkeypatch.setattr(
+        os, "replace", lambda *_: mapped.append(f"{Path.cwd()}/m" in Path("/proc/self/maps").read_text())
+    )
+    train(["a b c"], "m", **options, **{option: "m"})
+    assert mapped == [False]

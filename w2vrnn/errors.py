@@ -21,10 +21,10 @@ class Interrupted(KeyboardInterrupt):
         self.signal_number = signal_number
 
 
-def import_extra(module: str, purpose: str, package: str | None = None) -> ModuleType:
+def import_extra(module: str, purpose: str, install: str | None = None) -> ModuleType:
     """Imports an optional dependency, or says how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        package = package or module.partition(".")[0]
-        raise W2vrnnError(f"{purpose} needs {package}. Install it with: pip install {package}") from error
+        package = module.partition(".")[0]
+        raise W2vrnnError(f"{purpose} needs {package}. Install it with: pip install {install or package}") from error

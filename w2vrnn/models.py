@@ -58,7 +58,7 @@ def info(model: FilePath | None = None) -> dict[str, Any]:
     """A model's settings and history; with no model, what this machine offers."""
     if model is None:
         return _machine()
-    if Path(model).is_file() and not storage.is_model_file(model):
+    if os.path.isfile(storage.require_path(model)) and not storage.is_model_file(model):
         if b"\\data\\" in next(files.read_bytes(model), b"")[:10_000]:
             from w2vrnn.lm import arpa
 

@@ -72,11 +72,13 @@ def deferred_stop(message: str = "Stopped.") -> Iterator[StopRequest]:
     If the block does not act on it, it ends with `message`.
     """
     request = StopRequest()
+    arrived = False  # here; another rank may have made the request already
 
     def note(number: int, frame: FrameType | None) -> None:
-        if request:
+        nonlocal arrived
+        if arrived:
             raise request.error("Stopped.")
-        request.signal_number = number
+        arrived, request.signal_number = True, number
 
     in_main = threading.current_thread() is threading.main_thread()
     previous = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if in_main}

@@ -91,6 +91,13 @@ class ModelFile:
             raise self.damaged(f"its description is incomplete ({error})") from error
 
 
+def require_path(model: Any) -> FilePath:
+    if not isinstance(model, str | os.PathLike):
+        hint = " Pass its .model." * hasattr(model, "model")
+        raise W2vrnnError(f"This needs a model's path, or a model of another kind than {type(model).__name__}.{hint}")
+    return model
+
+
 def is_model_file(path: FilePath) -> bool:
     """Whether the file starts as a safetensors file does: a 64-bit length, then JSON. A pipe is left unread."""
     if not os.path.isfile(path):
@@ -107,7 +114,7 @@ def missing(path: FilePath, what: str) -> W2vrnnError:
 
 def load(path: FilePath, *kinds: str) -> ModelFile:
     """Opens a model of one of `kinds`, or of any kind if none is given."""
-    path = Path(path)
+    path = Path(require_path(path))
     if not path.is_file():
         raise missing(path, "model")
     if not is_model_file(path):

@@ -91,7 +91,9 @@ def test_a_foreign_arpa_file_backs_off_as_written(cli):
     assert cli("sample", "-m", "arpa", "--temperature", 0, "--stop-at-line-end").stdout == "a b\n"
 
 
-@pytest.mark.parametrize("number", ["-2", "-2.", "-.25", "-0.123456789012", "-2.5E+1", "-1e-07", "+0", "-inf"])
+@pytest.mark.parametrize(
+    "number", ["-2", "-2.", "-.25", "-0.123456789012", "-2.5E+1", "-1e-07", "+0", "-inf", "-Infinity"]
+)
 def test_arpa_numbers_read_as_python_reads_them(number):
     Path("arpa").write_text(ARPA.replace("-2 b", f" {number}  b "))
     found = w2vrnn.load_lm("arpa").trie.log_probabilities[3] / math.log(10)

@@ -48,6 +48,8 @@ def test_filtering_prints_the_original_lines(halves, cli):
 def test_filtering_a_table_keeps_its_header_and_whole_rows(halves, cli, header, kept, dropped):
     table = header + dropped + kept + dropped * 300 + kept
     assert cli("score", "-", "--max-perplexity", 4.5, "--text-column", "text", input=table).stdout == header + kept * 2
+    Path("t").write_text(table)
+    assert cli("score", "t", "t", "--max-perplexity", 4.5, "--text-column", "text").stdout == header + kept * 4
 
 
 def test_nbest_lists(halves, cli):

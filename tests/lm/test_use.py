@@ -71,3 +71,12 @@ def test_noise_estimates_the_partition_without_bias():
         counted = np.flatnonzero(draw["noise_log_weights"] > -100)
         assert sorted(draw["noise_hits"][draw["noise_hits"] >= 0]) == counted.tolist()
         assert (draw["noise_hits"][draw["noise"][counted]] == counted).all()
+
+
+def test_slips_in_python_are_explained():
+    result = w2vrnn.train_lm(["a b c"], max_steps=1)
+    assert w2vrnn.sample(result.model, "a b", length=0) == "a b"
+    with pytest.raises(w2vrnn.W2vrnnError, match=r"Pass its \.model"):
+        w2vrnn.sample(result)
+    with pytest.raises(w2vrnn.W2vrnnError, match="goes in a list"):
+        w2vrnn.perplexity(result.model, "a b " * 300)

@@ -167,4 +167,10 @@ def test_hard_wrapped_text_is_joined_and_other_text_is_not():
 
     assert line_ends("book") == 50
     assert line_ends("book", unit="line") == line_ends("book", tokenizer="space") > 200
-    assert line_ends([line + "\n\n" * (n % 8 == 0) for n, line in enumerate(lines)]) == 400
+    Path("lines.txt").write_text("".join(line + "\n" * (1 + (n % 8 == 0)) for n, line in enumerate(lines)))
+    assert line_ends([Path("book"), Path("lines.txt")]) == line_ends([Path("lines.txt"), Path("book")]) == 450
+    rows = Path("book/a").read_text().splitlines()
+    Path("t.jsonl").write_text("".join(json.dumps({"text": row}) + "\n" for row in rows))
+    assert line_ends(rows) == line_ends("t.jsonl", text_column="text") == len(rows) - 24
+    model = w2vrnn.train_ngram("book")
+    assert w2vrnn.perplexity(model, "lines.txt").tokens == w2vrnn.perplexity(model, "book").tokens + 350

@@ -92,7 +92,7 @@ def _read(
     """The training, validation and test examples, of which the last two may be empty."""
     given, label_first = [data, valid, test], False
     if (data is None) == (text.dataset is None):
-        raise SettingsError("Give labelled examples or --dataset (nsmc or sst2), but not both.")
+        raise SettingsError("Give either a file of labelled examples or --dataset (nsmc or sst2).")
     if text.dataset:
         dataset = datasets.find(text.dataset)
         if not dataset.labels:

@@ -56,33 +56,37 @@ def _describe(figures: dict[str, float]) -> str:
 
 
 class Bar(progress.Task):
-    """Progress on a terminal."""
+    """Progress on a terminal. Short work gets no bar; tqdm's own delay would let a note draw one and leave it there."""
 
     def __init__(self, name: str, total: float | None, unit: str, done: float) -> None:
-        from tqdm import tqdm
-
         super().__init__(name, total, unit, done)
-        self.bar = tqdm(
-            desc=name,
-            total=total,
-            initial=done,
-            unit=f" {unit}",
-            unit_scale=True,
-            leave=False,
-            delay=BAR_DELAY_SECONDS,
-            dynamic_ncols=True,
-            bar_format="{l_bar}{bar}| {remaining} left, {rate_noinv_fmt}{postfix}" if total else None,
-        )
+        self.due = time.monotonic() + BAR_DELAY_SECONDS
+        self.bar: Any = None
 
     def advance(self, amount: float, **figures: float) -> None:
         super().advance(amount)
-        self.bar.total = self.total
-        if figures:
-            self.bar.set_postfix_str(_describe(figures), refresh=False)
-        self.bar.update(amount)
+        if self.bar is not None:
+            self.bar.total = self.total and max(self.total, self.done)
+            if figures:
+                self.bar.set_postfix_str(_describe(figures), refresh=False)
+            self.bar.update(amount)
+        elif time.monotonic() > self.due:
+            from tqdm import tqdm
+
+            self.bar = tqdm(
+                desc=self.name,
+                total=self.total,
+                initial=self.done,
+                unit=f" {self.unit}",
+                unit_scale=True,
+                leave=False,
+                dynamic_ncols=True,
+                bar_format="{l_bar}{bar}| {remaining} left, {rate_noinv_fmt}{postfix}" if self.total else None,
+            )
 
     def close(self) -> None:
-        self.bar.close()
+        if self.bar is not None:
+            self.bar.close()
 
 
 class Lines(progress.Task):

@@ -100,7 +100,7 @@ class MpiRanks(Ranks):
             log.error("Rank %d on %s: %s", self.rank, platform.node(), error, exc_info=not foreseen)
             code = 2 if isinstance(error, SettingsError) else 1
         self.world.Abort(code)
-        raise error
+        os._exit(code)  # under some launchers it returns
 
 
 def _messages(array: np.ndarray) -> Iterator[np.ndarray]:

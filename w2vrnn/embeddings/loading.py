@@ -18,7 +18,7 @@ from w2vrnn.text.vocabulary import FIRST_WORD
 
 def load_vectors(path: FilePath) -> WordVectors:
     """Reads our embeddings (memory-mapped) or language models, or a word2vec, GloVe or fastText `.vec` file."""
-    if not os.path.exists(path):
+    if not os.path.exists(storage.require_path(path)):
         raise storage.missing(path, "file of vectors")
     if not storage.is_model_file(path):
         words, vectors = formats.read(path)
@@ -28,7 +28,7 @@ def load_vectors(path: FilePath) -> WordVectors:
     if file.kind != KIND:
         codec = Codec.restore(file)
         table = file.finite("embedding", (len(codec.vocabulary), None))
-        return WordVectors(codec.vocabulary.words[FIRST_WORD:], table[FIRST_WORD:], codec.tokenizer)
+        return WordVectors(codec.vocabulary.words[FIRST_WORD:], table[FIRST_WORD:].copy(), codec.tokenizer)
     return _restore(file)
 
 

@@ -12,7 +12,8 @@ from w2vrnn.lm.settings import Recipe
 from w2vrnn.text.vocabulary import EOS
 
 CACHE_WINDOW, CACHE_SHARPNESS = 1000, (6.0, 12.0, 24.0)
-DYNAMIC_STEPS, DYNAMIC_RATE, DYNAMIC_EPSILON = 20, 1e-3, 1e-3
+DYNAMIC_STEPS, DYNAMIC_RATE, DYNAMIC_EPSILON = 20, 2e-3, 1e-3
+RETURN_EVERY, RETURN_SHARE = 5, 0.05  # updates, and the part of their way that the weights then go back
 
 
 class Cache:
@@ -48,7 +49,8 @@ class Reader:
     """Reads running text once, giving its losses and features.
 
     With a `rate` it is dynamic evaluation (Krause et al., 2018): after scoring each stretch, a copy of the weights
-    takes a step on it, scaled by the root mean square of the gradients so far.
+    takes a step on it, scaled by the root mean square of the gradients so far. The weights keep drifting back
+    to the trained ones, since what one passage taught misleads in the next.
     """
 
     def __init__(self, model: RecurrentModel, rate: float) -> None:
@@ -57,7 +59,8 @@ class Reader:
             self.network = Network(model.network.architecture, len(model.codec.vocabulary))
             self.ops = model.ops.thawed()
             self.network.parameters.allocate(self.ops, trainable=True)
-            self.network.parameters.values[...] = model.network.parameters.values
+            self.trained = model.network.parameters.values
+            self.network.parameters.values[...] = self.trained
             self.squares = self.ops.zeros(len(self.network.parameters.values))
         self.state = self.network.stack.zero_state(self.ops, 1)
 
@@ -92,3 +95,8 @@ class Reader:
                 }
             )
             yield self.ops.to_host(losses), self.ops.to_host(features)
+            if self.rate and count % RETURN_EVERY == 0:
+                weights = self.network.parameters.values
+                weights -= self.trained
+                weights *= 1 - RETURN_SHARE
+                weights += self.trained

@@ -25,7 +25,7 @@ NEVER = -99.0
 START = -1  # `<s>`, while reading
 ROWS_AT_ONCE = 1 << 16
 OUR_COMMENT = re.compile(
-    r"# w2vrnn tokenizer=(word|space|char|kiwi) lowercase=([01]) unit=(line|paragraph) blank=([01])"
+    r"# w2vrnn tokenizer=(word|space|char|kiwi) lowercase=([01]) unit=(auto|line|paragraph) blank=([01])"
 )
 
 

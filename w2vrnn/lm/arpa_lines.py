@@ -14,7 +14,7 @@ from w2vrnn.lm.settings import MAX_ORDER
 from w2vrnn.text import files, sources
 
 SPACE, TAB, LF, MINUS, PLUS, POINT, ZERO, E, LOWER_CASE = b" \t\n-+.0e\x20"
-INF = tuple(b"inf")
+INFINITY = tuple(b"-infinity")
 MOST_COMMENT_LINES = 1000
 
 
@@ -36,8 +36,12 @@ def _decimal(data: np.ndarray, start: int, stop: int) -> float:
 
 @helper
 def _number(data: np.ndarray, start: int, stop: int) -> float:
-    if stop - start == 4 and data[start] == MINUS and (data[start + 1], data[start + 2], data[start + 3]) == INF:
-        return -math.inf
+    if stop - start in (4, len(INFINITY)):
+        same = 0
+        for at in range(start, stop):
+            same += data[at] | LOWER_CASE == INFINITY[at - start]
+        if same == stop - start:
+            return -math.inf
     for at in range(start, stop):
         if data[at] | LOWER_CASE == E:
             return _decimal(data, start, at) * 10.0 ** _decimal(data, at + 1, stop)

@@ -66,7 +66,7 @@ def perplexity(
     """
     mixing, reading, run = split_options(options, Mixing, ReadSettings, RunSettings)
     if (text is None) == (dataset is None):
-        raise SettingsError("Give a text to score or --dataset, but not both.")
+        raise SettingsError("Give either a text to score or --dataset.")
     mixture = Mixture(as_model(model, run), None if mix is None else as_model(mix, run), mixing, independent_lines)
     if text is None:
         text, reading = datasets.test_split(str(dataset), reading)

@@ -24,7 +24,7 @@ def as_model(model: LanguageModel | FilePath, run: RunSettings, precision: str =
     if isinstance(model, LanguageModel):
         return model
     threads = run.threads or available_cores()
-    if os.path.exists(model) and not storage.is_model_file(model):
+    if os.path.exists(storage.require_path(model)) and not storage.is_model_file(model):
         return ngram.NgramModel(*arpa.read(model), threads)
     file = storage.load(model, recurrent.KIND, ngram.KIND)
     if file.kind == ngram.KIND:

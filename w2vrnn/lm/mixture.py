@@ -18,7 +18,7 @@ from w2vrnn.text.sources import Source
 from w2vrnn.text.vocabulary import FIRST_WORD, UNK
 
 TUNING_TOKENS, RATE_TUNING_TOKENS = 100_000, 10_000
-RATE_FACTORS = (0.3, 0.6, 1.2)
+RATE_FACTORS = (0.3, 0.8, 1.5)
 DEFAULT_CACHE_WEIGHT, DEFAULT_MIX_WEIGHT = 0.1, 0.25
 FITTING_ROUNDS = 100
 
@@ -111,13 +111,13 @@ class Mixture:
     def _tune(self, ids: np.ndarray) -> None:
         """Picks dynamic evaluation's rate from a few, and fits the weights by expectation-maximisation."""
         if self.rate and isinstance(model := self.model, RecurrentModel):
-            trial, totals = ids[:RATE_TUNING_TOKENS], {}
-            with progress.task("Tuning the rate", len(RATE_FACTORS), "rates") as task:
-                for rate in (adaptation.DYNAMIC_RATE * factor for factor in RATE_FACTORS):
-                    totals[rate] = np.nan_to_num(
-                        sum(losses.sum() for losses, _ in adaptation.Reader(model, rate).read(trial)), nan=np.inf
-                    )
-                    task.advance(1)
+            trial = ids[:RATE_TUNING_TOKENS]
+            totals = {adaptation.DYNAMIC_RATE * factor: 0.0 for factor in RATE_FACTORS}
+            with progress.task("Tuning the rate", len(totals) * len(trial), "tokens") as task:
+                for rate in totals:
+                    for losses, _ in adaptation.Reader(model, rate).read(trial):
+                        totals[rate] += np.nan_to_num(losses.sum(), nan=np.inf)
+                        task.advance(len(losses))
             self.rate = min(totals, key=totals.__getitem__)
         if len(self.weights) == 1:
             return

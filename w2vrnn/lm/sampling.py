@@ -124,6 +124,6 @@ def samples(model: LanguageModel | FilePath, count: int, **options: Any) -> list
     return ["".join(pieces) for pieces in stream_samples(model, count, **options)]
 
 
-def sample(model: LanguageModel | FilePath, **options: Any) -> str:
+def sample(model: LanguageModel | FilePath, prompt: str = "", **options: Any) -> str:
     """One text. Options: those of `stream_samples`."""
-    return samples(model, 1, **options)[0]
+    return samples(model, 1, prompt=prompt, **options)[0]

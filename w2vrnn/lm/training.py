@@ -118,7 +118,7 @@ def train_lm(
         details = job.model.details | {"training": figures | ranks.figures(record.tokens), "history": record.history}
         model = RecurrentModel(train.codec, job.network, exact_ops, details)
         checkpoints.finish(model.save, overwrite)
-    if not tested:
-        return TrainedLanguageModel(model, best, None, None, speed, time.monotonic() - began)
-    result = evaluation.measure(Mixture(model, None, Mixing(), plan.recipe.independent_lines), tested)
-    return TrainedLanguageModel(model, best, result.perplexity, result.tokens, speed, time.monotonic() - began)
+        if not tested:
+            return TrainedLanguageModel(model, best, None, None, speed, time.monotonic() - began)
+        result = evaluation.measure(Mixture(model, None, Mixing(), plan.recipe.independent_lines), tested)
+        return TrainedLanguageModel(model, best, result.perplexity, result.tokens, speed, time.monotonic() - began)

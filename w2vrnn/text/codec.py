@@ -49,7 +49,7 @@ class Codec:
     @classmethod
     def restore(cls, file: ModelFile) -> "Codec":
         words = restore_words(file)
-        vocabulary = Vocabulary(words, file.tensor("counts", (len(words),), np.int64))
+        vocabulary = Vocabulary(words, file.tensor("counts", (len(words),), np.int64).copy())
         if words[:FIRST_WORD] != [EOS_WORD, UNK_WORD] or not all(words) or len(vocabulary.index) != len(words) + 1:
             raise file.damaged("its vocabulary is malformed")  # the index also has </s>
         unit = file.metadata.get("unit")

@@ -17,7 +17,6 @@ from w2vrnn.errors import W2vrnnError
 from w2vrnn.text import sources
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.numbering import UNSEEN, Lookup, numbering, settle
-from w2vrnn.text.paragraphs import unwrapped
 from w2vrnn.text.settings import MAX_VOCABULARY, ReadSettings
 from w2vrnn.text.sources import Source
 from w2vrnn.text.tokenizers import CharTokenizer, Tokenizer
@@ -178,8 +177,7 @@ def fixed_lookup(codec: Codec) -> Lookup:
 def encode(source: Source, codec: Codec, settings: ReadSettings) -> Corpus:
     """Encodes text with an existing vocabulary."""
     encoder = Encoder(codec.tokenizer, codec.vocabulary.words, fixed_lookup(codec), codec.keep_blank_lines)
-    blocks = sources.reported(sources.read(source, settings))
-    encoder.feed(unwrapped(blocks) if codec.unit == "paragraph" else blocks)
+    encoder.feed(sources.reported(sources.read(source, settings, codec.unit)))
     corpus = Corpus(encoder.store.array(), codec, encoder.counts, encoder.unseen)
     if not corpus.words:
         raise W2vrnnError("The text is empty.")

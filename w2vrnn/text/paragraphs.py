@@ -4,14 +4,14 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-LEAST_BREAKS = 20
+CHARACTERS_TO_JUDGE, LEAST_BREAKS = 100_000, 20
 WIDTHS = range(30, 133)
 SENTENCE_END = re.compile(r"[.!?。…][\"'”’)]*$")
 
 
 def is_hard_wrapped(text: str) -> bool:
     """Whether blank lines part paragraphs, inside which most lines are full and break off in mid-sentence."""
-    lines = [line.rstrip() for line in text.split("\n")[:-1]]
+    lines = [line.rstrip() for line in text[:CHARACTERS_TO_JUDGE].split("\n")[:-1]]
     breaks = [(above, below.lstrip()) for above, below in itertools.pairwise(lines) if above and below]
     if len(breaks) < LEAST_BREAKS or lines.count("") < len(lines) / 100:
         return False
@@ -25,14 +25,14 @@ def is_hard_wrapped(text: str) -> bool:
 
 
 def unwrapped(blocks: Iterable[str]) -> Iterator[str]:
-    """Joins the lines of each paragraph. A blank line ends one, and so does an empty block, which ends a file."""
+    """Joins the lines of each paragraph. A blank line ends one."""
 
     def mend(match: re.Match[str]) -> str:
         return ("", " ", "\n")[min(match[0].count("\n"), 2)] or match[0]
 
     gap = None  # the white space after the last word so far
     for block in blocks:
-        text = block.lstrip() if gap is None else gap + (block or "\n")
+        text = block.lstrip() if gap is None else gap + block
         if body := text.rstrip():
             yield re.sub(r"\s{2,}|\n", mend, body)
         if body or gap is not None:

@@ -13,7 +13,6 @@ from w2vrnn.progress import log
 from w2vrnn.text import sources
 from w2vrnn.text.codec import Codec, restore_words
 from w2vrnn.text.corpus import Corpus, Encoder, GrowingIndex, require_mostly_known
-from w2vrnn.text.paragraphs import is_hard_wrapped, unwrapped
 from w2vrnn.text.settings import TextSettings
 from w2vrnn.text.sources import Source
 from w2vrnn.text.tokenizers import TOKENIZERS, BpeTokenizer, Tokenizer
@@ -28,7 +27,6 @@ from w2vrnn.text.vocabulary import (
 )
 
 SAMPLE_CHARACTERS = 8_000_000  # `auto` decides, and bpe learns, from the start of the text
-WRAP_CHARACTERS = 200_000
 TINY_CHARACTERS, SMALL_CHARACTERS = 10_000, 1_000_000
 BPE_PIECES = 8000
 LATIN_UNKNOWN_LIMIT = 0.4  # a short English text has many rare words, but its letters say far less than syllables do
@@ -63,19 +61,16 @@ NGRAMS = dataclasses.replace(LANGUAGE_MODEL, keeps_rare=True)
 class _Text:
     """A corpus that is read once: a `sample` to make choices by, and the `rest`."""
 
-    def __init__(self, source: Source, settings: TextSettings) -> None:
+    def __init__(self, source: Source, settings: TextSettings, tokenizer: Tokenizer | None) -> None:
         items = sources.items(source)
         first = list(itertools.islice(items, 1))
         self.tokenised = bool(first) and isinstance(first[0], list | tuple)
-        blocks = sources.reported(sources.read(itertools.chain(first, items), settings))
-        head = sources.peek(blocks, WRAP_CHARACTERS)
-        self.unit = settings.unit or "line"
-        as_it_is = self.tokenised or settings.keep_blank_lines or settings.tokenizer in ("space", "char")
-        if not (settings.unit or as_it_is) and is_hard_wrapped("".join(head)[:WRAP_CHARACTERS]):
-            log.info("The text is hard-wrapped, so each paragraph's lines are joined. --unit line keeps them apart.")
-            self.unit = "paragraph"
-        blocks = itertools.chain(head, blocks)
-        blocks = unwrapped(blocks) if self.unit == "paragraph" else blocks
+        as_it_is = settings.keep_blank_lines or (tokenizer.name if tokenizer else settings.tokenizer) in (
+            "space",
+            "char",
+        )
+        self.unit = "line" if settings.unit == "auto" and as_it_is else settings.unit
+        blocks = sources.reported(sources.read(itertools.chain(first, items), settings, self.unit))
         self.sample, self.rest = sources.split_off(blocks, SAMPLE_CHARACTERS)
 
 
@@ -85,7 +80,7 @@ def prepare(source: Source, settings: TextSettings, purpose: Purpose, base: Base
     tokenizer, inherited = base or (None, [])
     if tokenizer:
         _require_agreement(tokenizer, settings)
-    text = _Text(source, settings)
+    text = _Text(source, settings, tokenizer)
     size = len(text.sample)
     min_count = purpose.min_counts[(size > TINY_CHARACTERS) + (size > SMALL_CHARACTERS)]
 
@@ -125,7 +120,7 @@ def prepare(source: Source, settings: TextSettings, purpose: Purpose, base: Base
 
 def _listed_words(path: str | None) -> list[str]:
     """The words of one of our models, or of a vocabulary file."""
-    if path is None:
+    if not path:
         return []
     words = restore_words(storage.load(path)) if storage.is_model_file(path) else read_words(path)
     if not set(words) - RESERVED.keys():

@@ -7,7 +7,7 @@ from w2vrnn.errors import SettingsError
 from w2vrnn.settings import Settings, setting
 
 MAX_VOCABULARY = 100_000_000  # also of the different tokens in a text
-UNITS = "line", "paragraph"
+UNITS = "auto", "line", "paragraph"
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,7 @@ class TextSettings(ReadSettings):
     lowercase: bool | None = setting(
         None, "Fold case.", flags="--lowercase/--keep-case", shown="only for embeddings with the word tokeniser"
     )
-    unit: str | None = setting(
-        None, "What ends a sentence.", choices=UNITS, shown="paragraph for hard-wrapped text, else line"
-    )
+    unit: str = setting("auto", "What ends a sentence. auto is paragraph in hard-wrapped files.", choices=UNITS)
     keep_blank_lines: bool = setting(False, "Count a blank line as a line end.")
     min_count: int | None = setting(None, "Rarer tokens are unknown.", at_least=1, shown="1 to 5, by size")
     max_vocab: int | None = setting(

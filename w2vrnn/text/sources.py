@@ -12,7 +12,7 @@ from typing import Any
 from w2vrnn import progress
 from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.text import files, tables
+from w2vrnn.text import files, paragraphs, tables
 from w2vrnn.text.settings import ReadSettings
 
 Item = os.PathLike[str] | str | Sequence[str]
@@ -34,17 +34,33 @@ def items(source: Source) -> Iterator[Item]:
     return iter(source)
 
 
-def read(source: Source, settings: ReadSettings, keep_breaks: bool = True) -> Iterator[str]:
-    """Blocks of text, with LF after every line, and an empty block after every file."""
+def read(source: Source, settings: ReadSettings, unit: str = "line", keep_breaks: bool = True) -> Iterator[str]:
+    """Blocks of text, with LF after every `unit`. With `auto`, that is the paragraph in each hard-wrapped file."""
+    told = False
+    for is_prose_file, blocks in _parts(source, settings, keep_breaks):
+        wrapped = False
+        if unit == "auto" and is_prose_file:
+            head = _peek(blocks, paragraphs.CHARACTERS_TO_JUDGE)
+            wrapped = paragraphs.is_hard_wrapped("".join(head))
+            blocks = itertools.chain(head, blocks)
+        if wrapped and not told:
+            progress.log.info(
+                "Joining the lines of hard-wrapped paragraphs. Train with --unit line to keep them apart."
+            )
+            told = True
+        yield from paragraphs.unwrapped(blocks) if wrapped or unit == "paragraph" else blocks
+
+
+def _parts(source: Source, settings: ReadSettings, keep_breaks: bool) -> Iterator[tuple[bool, Iterator[str]]]:
+    """Each file, and each run of strings or token lists; and whether it is a file that is no table."""
     for kind, group in itertools.groupby(items(source), type):
         if issubclass(kind, os.PathLike):
             for path in _files(group, settings.encoding):
-                yield from _read_file(path, settings)
-                yield ""
+                yield not settings.reads_tables, _read_file(path, settings)
         elif issubclass(kind, str):
-            yield from _gathered(_joined(group, keep_breaks))
+            yield False, _gathered(_joined(group, keep_breaks))
         else:
-            yield from _gathered(_joined(map(_spaced, group), True))
+            yield False, _gathered(_joined(map(_spaced, group), True))
 
 
 def _files(given: Iterable[Any], encoding: str) -> Iterator[FilePath]:
@@ -54,18 +70,23 @@ def _files(given: Iterable[Any], encoding: str) -> Iterator[FilePath]:
 
 
 def table_rows(source: Source, settings: ReadSettings) -> Iterator[tables.Row]:
-    """The rows of files that are tables, each with its text as its one cell."""
+    """The rows of files that are tables, each with its text as its one cell. A header that repeats comes once."""
+    header = None
     for path in _files(items(source), settings.encoding):
         lines = files.lines(files.read_text(path, settings.encoding))
-        yield from tables.read_rows(lines, [str(settings.text_column)], files.display_name(path))
+        for row in tables.read_rows(lines, [str(settings.text_column)], files.display_name(path)):
+            if row != header:
+                yield row
+            header = header if row.cells else row
 
 
 def _expanded(path: Path) -> list[Path]:
     """Windows shells leave patterns such as *.txt to the program."""
-    if path == STDIN or path.exists():
+    if path == STDIN or os.path.exists(path):
         return [path]
     if not (matches := sorted(glob.glob(str(path)))):
-        raise W2vrnnError(f"There is no file or folder {path}.")
+        hint = " In Python, text itself goes in a list." * (" " in path.name)
+        raise W2vrnnError(f"There is no file or folder {str(path)[:300]}.{hint}")
     return list(map(Path, matches))
 
 
@@ -153,12 +174,12 @@ def _cut_in_line(text: str) -> int:
 
 def split_off(blocks: Iterator[str], size: int) -> tuple[str, Iterator[str]]:
     """Whole words of at most `size` characters from the start, and the rest, wherever the blocks were cut."""
-    text = "".join(peek(blocks, size + 1))
+    text = "".join(_peek(blocks, size + 1))
     cut = len(text) if len(text) <= size else text.rfind("\n", size // 2, size) + 1 or _cut_in_line(text[:size])
     return text[:cut], itertools.chain([text[cut:]], blocks)
 
 
-def peek(blocks: Iterator[str], size: int) -> list[str]:
+def _peek(blocks: Iterator[str], size: int) -> list[str]:
     """Takes blocks until they hold `size` characters."""
     taken = []
     while size > 0 and (block := next(blocks, None)) is not None:
