@@ -1,6 +1,7 @@
 import errno
 import os
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -107,7 +108,7 @@ def test_a_signal_after_another_ranks_request_is_no_second_ctrl_c():
         signal.raise_signal(signal.SIGTERM)
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/maps"), reason="needs Linux's list of mapped files")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's list of mapped files")
 @pytest.mark.parametrize(("kind", "option"), [("lm", "init_from"), ("lm", "embeddings"), ("embeddings", "init_from")])
 def test_a_model_is_no_longer_mapped_when_it_is_replaced(monkeypatch, kind, option):
     """Windows would refuse."""

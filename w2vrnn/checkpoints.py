@@ -32,7 +32,7 @@ class Checkpoints:
         self.resume = settings.resume and not ranks.rank
         self.ours = False  # another run's checkpoint is never replaced without a backup, or removed
         self.identity: dict[str, Any] = {}
-        self.written = time.monotonic()
+        self.written = time.perf_counter()
         if self.output:
             drafts.check_writable(self.output)
         if self.resume and not (self.path and self.path.exists()):
@@ -47,7 +47,7 @@ class Checkpoints:
             raise W2vrnnError(f"This rank differs from rank 0: {changes}. Give all the same files and options.")
         if not (self.resume and self.path):
             return None
-        file = storage.load(self.path, "checkpoint")
+        file = storage.load(self.path, "checkpoint", mapped=False)
         with file.reading():
             changes = self._differences(file.metadata["identity"], "{name} was {theirs} and is now {ours}")
         if changes:
@@ -64,7 +64,7 @@ class Checkpoints:
 
     @property
     def due(self) -> bool:
-        return self.path is not None and time.monotonic() - self.written >= self.interval
+        return self.path is not None and time.perf_counter() - self.written >= self.interval
 
     def wanted(self, stop: StopRequest) -> bool:
         """Whether to `write` now. A signal that reached one rank is passed to all."""
@@ -77,7 +77,7 @@ class Checkpoints:
         """Also ends the run, if `stop` asks for it."""
         if self.path:
             storage.save(self.path, "checkpoint", {"identity": self.identity, **metadata}, tensors, self.ours)
-            self.ours, self.written = True, time.monotonic()
+            self.ours, self.written = True, time.perf_counter()
         if any(self.ranks.gather(bool(stop))):
             advice = f" Progress is in {self.path}: repeat the command with --resume to go on." if self.path else ""
             raise stop.error("Stopped." + advice)

@@ -28,7 +28,7 @@ Saved = TypeVar("Saved", bound=Settings)
 
 @dataclass(frozen=True)
 class ModelFile:
-    """`tensors` are read-only views of the mapped file."""
+    """`tensors` are read-only views of the file."""
 
     path: Path
     kind: str
@@ -112,8 +112,8 @@ def missing(path: FilePath, what: str) -> W2vrnnError:
     return W2vrnnError(f"There is no {what} at {path}. Train one first, or name another file with -m.{choice}")
 
 
-def load(path: FilePath, *kinds: str) -> ModelFile:
-    """Opens a model of one of `kinds`, or of any kind if none is given."""
+def load(path: FilePath, *kinds: str, mapped: bool = True) -> ModelFile:
+    """Opens a model of one of `kinds`, or of any kind if none is given. Windows cannot replace a `mapped` file."""
     path = Path(require_path(path))
     if not path.is_file():
         raise missing(path, "model")
@@ -134,17 +134,17 @@ def load(path: FilePath, *kinds: str) -> ModelFile:
         raise W2vrnnError(f"{path} holds a model of kind {kind!r}, and this needs {' or '.join(map(repr, kinds))}.")
     file = ModelFile(path, kind, metadata, {})
     with file.reading():
-        file.tensors.update(_map_tensors(path))
+        file.tensors.update(_tensors(path, mapped))
         parts = [metadata.get("settings", {}), metadata.get("training", {}), *metadata.get("history", [])]
         if version < 1 or not all(isinstance(part, dict) for part in parts):
             raise file.damaged("its description is malformed")
     return file
 
 
-def _map_tensors(path: Path) -> dict[str, np.ndarray]:
+def _tensors(path: Path, mapped: bool) -> dict[str, np.ndarray]:
     """safetensors copies what it reads, so the tensors are mapped by the offsets in the header that it checked."""
     with open(path, "rb") as file:
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else file.read()
     start = 8 + int.from_bytes(data[:8], "little")
     return {
         name: np.frombuffer(

@@ -130,7 +130,7 @@ def train_sequence_model(
 
     Options: `Encoding`, `Descent`, `CheckpointSettings` and `RunSettings`.
     """
-    began = time.monotonic()
+    began = time.perf_counter()
     settings, descent, saving, run = split_options(options, Encoding, Descent, CheckpointSettings, RunSettings)
     checkpoints = Checkpoints(output, saving)
     arrays = _arrays(sequences)

@@ -140,7 +140,7 @@ def train_classifier(
 
     Options: `ClassifierSettings`, `Descent`, `TextSettings`, `CheckpointSettings` and `RunSettings`.
     """
-    began = time.monotonic()
+    began = time.perf_counter()
     settings, descent, text, saving, run = split_options(
         options, ClassifierSettings, Descent, TextSettings, CheckpointSettings, RunSettings
     )
@@ -201,5 +201,5 @@ def train_classifier(
     model = Classifier(labels, reader, network, ops, details)
     checkpoints.finish(model.save, overwrite)
     return TrainedClassifier(
-        model, model.evaluate(held_out), model.evaluate(tested) if tested else None, time.monotonic() - began
+        model, model.evaluate(held_out), model.evaluate(tested) if tested else None, time.perf_counter() - began
     )

@@ -29,7 +29,7 @@ def demo(context: click.Context, korean: bool, folder: str) -> None:
 
     Run the whole pipeline, offline, on bundled synthetic tales. Each step's command is shown.
     """
-    began, dataset = time.monotonic(), "tales-ko" if korean else "tales"
+    began, dataset = time.perf_counter(), "tales-ko" if korean else "tales"
     vocabulary, vectors, lm = (
         shlex.quote(f"{folder}/{dataset}-{name}") for name in ("vocab.txt", "embeddings.safetensors", "lm.safetensors")
     )
@@ -53,7 +53,7 @@ def demo(context: click.Context, korean: bool, folder: str) -> None:
         command = root.command.commands[name]  # type: ignore[attr-defined]
         with command.make_context(name, arguments, root) as inner:
             command.invoke(inner)
-    click.echo(f"\nDone in {time.monotonic() - began:.0f} s.{NEXT_STEPS}")
+    click.echo(f"\nDone in {time.perf_counter() - began:.0f} s.{NEXT_STEPS}")
 
 
 COMMANDS = [demo]

@@ -60,7 +60,7 @@ class Bar(progress.Task):
 
     def __init__(self, name: str, total: float | None, unit: str, done: float) -> None:
         super().__init__(name, total, unit, done)
-        self.due = time.monotonic() + BAR_DELAY_SECONDS
+        self.due = time.perf_counter() + BAR_DELAY_SECONDS
         self.bar: Any = None
 
     def advance(self, amount: float, **figures: float) -> None:
@@ -70,7 +70,7 @@ class Bar(progress.Task):
             if figures:
                 self.bar.set_postfix_str(_describe(figures), refresh=False)
             self.bar.update(amount)
-        elif time.monotonic() > self.due:
+        elif time.perf_counter() > self.due:
             from tqdm import tqdm
 
             self.bar = tqdm(
@@ -100,7 +100,7 @@ class Lines(progress.Task):
         from tqdm import tqdm
 
         super().advance(amount)
-        now = time.monotonic()
+        now = time.perf_counter()
         if not self.due:  # the time before the first report may have gone to compiling
             self.began = now
             self.done_before = self.done

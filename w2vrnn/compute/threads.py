@@ -74,8 +74,8 @@ def run_parts(work: Callable[[int], Result], parts: int, abort: Callable[[], Non
     except BaseException:
         abort()
         # Ctrl-C can land between any two lines above, so these workers are in no known state, and are not used again.
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while any(worker.job for worker in workers) and time.monotonic() < deadline:
+        deadline = time.perf_counter() + PATIENCE_SECONDS
+        while any(worker.job for worker in workers) and time.perf_counter() < deadline:
             time.sleep(0.001)
         raise
     _idle.extend(reversed(workers))  # the same threads get the same parts, whose data their caches hold

@@ -104,7 +104,7 @@ def _train(trainer: Word2Vec, earlier: WordVectors | None, checkpoints: Checkpoi
     identity = {"corpus": trainer.corpus.fingerprint(), "seed": trainer.run.seed} | vars(trainer.settings)
     if checkpoint := checkpoints.begin(identity):
         trainer.restore(checkpoint)
-        del checkpoint  # Windows cannot replace a file that is mapped
+        del checkpoint  # a second copy of the weights
     elif earlier:
         _continue_from(earlier, trainer)
     trainer.train(checkpoints)
@@ -143,7 +143,7 @@ def train_embeddings(
 
     Options: `EmbeddingSettings`, `TextSettings`, `CheckpointSettings`, `ClusterSettings` and `RunSettings`.
     """
-    began = time.monotonic()
+    began = time.perf_counter()
     settings, text, saving, cluster, run = split_options(
         options, EmbeddingSettings, TextSettings, CheckpointSettings, ClusterSettings, RunSettings
     )
@@ -166,6 +166,6 @@ def train_embeddings(
         del earlier  # its file may be the output, and Windows cannot replace a file that is mapped
 
         figures |= ranks.figures(settings.epochs * encoded.words)
-        result.details["training"] = figures | {"seconds": time.monotonic() - began}
+        result.details["training"] = figures | {"seconds": time.perf_counter() - began}
         checkpoints.finish(result.save, overwrite)
     return result

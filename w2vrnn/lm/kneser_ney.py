@@ -209,7 +209,7 @@ def train_ngram(
     corpus: Source | None = None, output: FilePath | None = None, *, overwrite: bool = False, **options: Any
 ) -> NgramModel:
     """Builds an n-gram model, and saves it to any `output`. Options: `order`, `threads`, `TextSettings`."""
-    began = time.monotonic()
+    began = time.perf_counter()
     settings, text, run = split_options(options, NgramSettings, TextSettings, RunSettings)
     splits = datasets.resolve(corpus, text)
     threads = run.threads or available_cores()
@@ -225,7 +225,7 @@ def train_ngram(
     )
     trie = estimate(encoded.ids, len(encoded.counts), settings.order, min(threads, 4))
     model = NgramModel(
-        encoded.codec, trie, threads, {"training": {"tokens": encoded.words, "seconds": time.monotonic() - began}}
+        encoded.codec, trie, threads, {"training": {"tokens": encoded.words, "seconds": time.perf_counter() - began}}
     )
     if output:
         model.save(output, overwrite)

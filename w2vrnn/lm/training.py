@@ -92,7 +92,7 @@ def train_lm(
     Options: `Architecture`, `Recipe`, `Descent`, `TextSettings`, `CheckpointSettings`, `ClusterSettings` and
     `RunSettings`.
     """
-    began = time.monotonic()
+    began = time.perf_counter()
     architecture, recipe, descent, text, saving, cluster, run = split_options(
         options, Architecture, Recipe, Descent, TextSettings, CheckpointSettings, ClusterSettings, RunSettings
     )
@@ -119,6 +119,6 @@ def train_lm(
         model = RecurrentModel(train.codec, job.network, exact_ops, details)
         checkpoints.finish(model.save, overwrite)
         if not tested:
-            return TrainedLanguageModel(model, best, None, None, speed, time.monotonic() - began)
+            return TrainedLanguageModel(model, best, None, None, speed, time.perf_counter() - began)
         result = evaluation.measure(Mixture(model, None, Mixing(), plan.recipe.independent_lines), tested)
-        return TrainedLanguageModel(model, best, result.perplexity, result.tokens, speed, time.monotonic() - began)
+        return TrainedLanguageModel(model, best, result.perplexity, result.tokens, speed, time.perf_counter() - began)

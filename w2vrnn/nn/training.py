@@ -108,7 +108,7 @@ def rate_factor(step: int, total: int, done: float) -> float:
 
 class Trainer:
     def __init__(self, job: Job, descent: Descent, checkpoints: Checkpoints, began: float) -> None:
-        """`began` is the `time.monotonic()` from which a time limit counts."""
+        """`began` is the `time.perf_counter()` from which a time limit counts."""
         self.job, self.descent, self.checkpoints, self.began = job, descent, checkpoints, began
         self.total = min(max(round(descent.epochs * job.steps_per_epoch), 1), descent.max_steps or 2**62)
         self.optimizer = Optimizer(job.ops, job.parameters, descent, job.ranks)
@@ -135,7 +135,7 @@ class Trainer:
         job = self.job
         if checkpoint := self.checkpoints.begin({k: v for k, v in identity.items() if k not in MAY_CHANGE}):
             self._restore(checkpoint)
-            del checkpoint  # Windows cannot replace a file that is mapped
+            del checkpoint  # a second copy of everything
         elif job.ranks.rank == 0:
             job.parameters.assign(job.ops, initial_weights())
         if job.ranks.size > 1:
@@ -158,15 +158,15 @@ class Trainer:
             if self._owes_validation():
                 self._validate(stop)
             else:
-                started = time.monotonic()
+                started = time.perf_counter()
                 self.step(min(record.done, 1 - 1 / self.total))
                 record.done = max(self.job.ranks.gather(clock.done()))
                 if record.step % STEPS_BETWEEN_READINGS == 0 or self._owes_validation():
                     self._read_loss(task)
-                record.seconds += time.monotonic() - started
+                record.seconds += time.perf_counter() - started
             if self.checkpoints.wanted(stop):
                 self._read_loss(task)
-                record.elapsed = time.monotonic() - self.began
+                record.elapsed = time.perf_counter() - self.began
                 self.checkpoints.write(dataclasses.asdict(record), self._snapshot(), stop)
 
     def _owes_validation(self) -> bool:
@@ -208,7 +208,7 @@ class Trainer:
             "epoch": record.step / job.steps_per_epoch,
             "train_loss": float(self.loss_sum[0]) / (record.tokens - record.validated_tokens),
             "valid_loss": self._checked(loss / count),
-            "seconds": time.monotonic() - self.began,
+            "seconds": time.perf_counter() - self.began,
         }
         self.loss_sum.fill(0)
         self.last_reading = 0.0, record.tokens
@@ -255,11 +255,11 @@ class _Clock:
         self.trainer = trainer
         self.limit = seconds(trainer.descent.time_limit) if trainer.descent.time_limit else None
         self.first_step = trainer.record.step
-        self.start = time.monotonic()
+        self.start = time.perf_counter()
         self.share = trainer.record.done
 
     def done(self) -> float:
-        trainer, record, now = self.trainer, self.trainer.record, time.monotonic()
+        trainer, record, now = self.trainer, self.trainer.record, time.perf_counter()
         by_steps = max(record.done, record.step / trainer.total)
         steps = record.step - self.first_step - self.SETTLING_STEPS
         if steps <= 0:

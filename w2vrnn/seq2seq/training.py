@@ -141,7 +141,7 @@ def train_seq2seq(
 
     Options: `Seq2seqSettings`, `PairSettings`, `Descent`, `TextSettings`, `CheckpointSettings` and `RunSettings`.
     """
-    began = time.monotonic()
+    began = time.perf_counter()
     classes = Seq2seqSettings, PairSettings, Descent, TextSettings, CheckpointSettings, RunSettings
     settings, layout, descent, text, saving, run = split_options(options, *classes)
     checkpoints = Checkpoints(output, saving)
@@ -195,4 +195,4 @@ def train_seq2seq(
         if tested
         else None
     )
-    return TrainedSeq2seq(model, math.exp(record.best["valid_loss"]), agreement, time.monotonic() - began)
+    return TrainedSeq2seq(model, math.exp(record.best["valid_loss"]), agreement, time.perf_counter() - began)
