@@ -1,5 +1,6 @@
 """Pictures: a map of words, attention, and a training history. Needs the `plot` extra."""
 
+import itertools
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,7 +25,9 @@ MOST_WORDS = 2000
 def _figure(width: float, height: float, output: FilePath) -> Any:
     if Path(output).suffix[1:].lower() not in FORMATS:
         raise SettingsError(f"A plot's name must end in .png, .svg or .pdf, unlike {output}.")
-    return import_extra("matplotlib.figure", "Plotting").Figure((width, height), dpi=130, layout="constrained")
+    figure = import_extra("matplotlib.figure", "Plotting").Figure((width, height), dpi=130, layout="constrained")
+    # Without a canvas, each label that is measured would keep a whole picture of its own.
+    return import_extra("matplotlib.backends.backend_agg", "Plotting").FigureCanvasAgg(figure).figure
 
 
 def _save(figure: Any, output: FilePath, overwrite: bool) -> None:
@@ -72,7 +75,7 @@ def plot_words(
     """Maps `words`, or the `top` most frequent ones, by the first two principal components of their unit vectors."""
     figure = _figure(10, 8, output)
     vectors = model if isinstance(model, WordVectors) else load_vectors(model)
-    words = list(words) or vectors.words[:top]
+    words = list(words) or list(itertools.islice((word for word in vectors if any(map(str.isalnum, word))), top))
     if not 2 <= len(words) <= MOST_WORDS or vectors.dim < 2:
         raise SettingsError(f"A map takes 2 to {MOST_WORDS:,} words, of at least two dimensions.")
     units = unit(np.array([vectors[word] for word in words]))

@@ -175,5 +175,7 @@ def classify(model: Classifier | FilePath, text: Source, **options: Any) -> Iter
     batches = (list(map(labelled.without_labels, lines)) for lines in sources.line_batches(text, reading))
     known = known_batches(opened.reader.codec, batches) if isinstance(opened.reader, TokenReader) else batches
     return (
-        Answer(opened.labels[row.argmax()], float(row.max())) for lines in known for row in opened.probabilities(lines)
+        Answer(opened.labels[best], probability)
+        for rows in map(opened.probabilities, known)
+        for best, probability in zip(rows.argmax(axis=1).tolist(), rows.max(axis=1).tolist())
     )

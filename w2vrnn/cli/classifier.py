@@ -15,7 +15,7 @@ from w2vrnn.cli.options import (
     settings_options,
     text_argument,
 )
-from w2vrnn.cli.output import padded, print_json
+from w2vrnn.cli.output import json_line, padded, print_json, print_lines
 from w2vrnn.nn.settings import Descent
 from w2vrnn.settings import CheckpointSettings, RunSettings
 from w2vrnn.text.settings import ReadSettings, TextSettings
@@ -87,8 +87,9 @@ def classify(as_json: bool, **options: Any) -> None:
     """
     from w2vrnn.classifier import model
 
-    for answer in model.classify(**options):
-        print_json(answer._asdict()) if as_json else click.echo(f"{answer.label}\t{answer.probability:.4f}")
+    answers = model.classify(**options)
+    rows = (json_line(each._asdict()) if as_json else f"{each.label}\t{each.probability:.4f}" for each in answers)
+    print_lines(rows, options["text"])
 
 
 COMMANDS = [train_classifier, classify]

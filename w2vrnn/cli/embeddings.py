@@ -1,6 +1,7 @@
 """Commands that train and use word vectors."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -19,7 +20,7 @@ from w2vrnn.cli.options import (
     top_option,
     typed_text,
 )
-from w2vrnn.cli.output import padded, print_json, print_ranking
+from w2vrnn.cli.output import json_line, padded, print_json, print_lines, print_ranking
 from w2vrnn.embeddings.settings import ANALOGY_METHODS, TOP_WORDS, EmbeddingSettings
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.progress import log
@@ -158,14 +159,19 @@ def embed(text: Any, model: str, as_json: bool, **reading: Any) -> None:
     """
     from w2vrnn.text import files, sources
 
-    vectors, empty = _load(model), 0
+    vectors = _load(model)
     template = " ".join(["%.6g"] * vectors.dim)
-    for line in files.lines(sources.read(text, ReadSettings(**reading))):
-        values = vectors.embed(line).tolist()
-        empty += bool(line.strip()) and not any(values)
-        print_json({"vector": values}) if as_json else click.echo(template % tuple(values))
-    if empty:
-        log.warning("%d lines had no known word, and got zeros.", empty)
+
+    def rows() -> Iterator[str]:
+        empty = 0
+        for line in files.lines(sources.read(text, ReadSettings(**reading))):
+            values = vectors.embed(line).tolist()
+            empty += bool(line.strip()) and not any(values)
+            yield json_line({"vector": values}) if as_json else template % tuple(values)
+        if empty:
+            log.warning("%d lines had no known word, and got zeros.", empty)
+
+    print_lines(rows(), text)
 
 
 @click.command("eval-embeddings")

@@ -6,8 +6,9 @@ import math
 import sys
 import time
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
@@ -16,15 +17,29 @@ from w2vrnn import progress
 
 BAR_DELAY_SECONDS = 0.5
 FIRST_LINE_SECONDS, LINE_SECONDS = 5, 30
+JSON = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
 
 def json_line(value: Any) -> str:
     """Valid JSON, in which a number that is not finite is null."""
-    return json.dumps(_finite(value), ensure_ascii=False)
+    try:
+        return JSON.encode(value)
+    except ValueError:
+        return JSON.encode(_finite(value))
 
 
 def print_json(value: Any) -> None:
     click.echo(json_line(value))
+
+
+def print_lines(lines: Iterable[str], text: Iterable[Path]) -> None:
+    """An answer for each line of `text`. If that is standard input, its other end may be waiting for each one."""
+    piped = Path("-") in text
+    for line in lines:
+        sys.stdout.write(line + "\n")
+        if piped:
+            sys.stdout.flush()
+    sys.stdout.flush()
 
 
 def padded(words: Sequence[str]) -> list[str]:

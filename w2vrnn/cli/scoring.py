@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +18,7 @@ from w2vrnn.cli.options import (
     stacked,
     text_argument,
 )
-from w2vrnn.cli.output import json_line, print_json
+from w2vrnn.cli.output import json_line, print_json, print_lines
 from w2vrnn.lm.settings import Mixing, Rescoring
 from w2vrnn.settings import RunSettings
 from w2vrnn.text.settings import ReadSettings
@@ -69,6 +68,8 @@ def perplexity(as_json: bool, **options: Any) -> None:
 
 
 def _formatted(line: "LineScore", as_json: bool, **more: Any) -> str:
+    if not (as_json or line.surprisals):
+        return f"{line.log10_prob:.4f}"
     if not as_json:
         return f"{line.log10_prob:.4f}" + "".join(f"\t{token!r} {bits:.2f}" for token, bits in line.surprisals or ())
     if line.surprisals:
@@ -126,12 +127,7 @@ def score(max_perplexity: float | None, nbest: bool, best: bool, as_json: bool, 
         rows = scoring.filter_lines(max_perplexity=max_perplexity, **options)
     else:
         rows = (_formatted(line, as_json) for line in scoring.score(**options))
-    piped = "-" in map(str, options["text"])  # the other end may wait for each answer
-    for row in rows:
-        sys.stdout.write(row + "\n")
-        if piped:
-            sys.stdout.flush()
-    sys.stdout.flush()
+    print_lines(rows, options["text"])
 
 
 COMMANDS = [perplexity, score]

@@ -13,7 +13,7 @@ from w2vrnn.cli.options import (
     settings_options,
     text_argument,
 )
-from w2vrnn.cli.output import print_json
+from w2vrnn.cli.output import json_line, print_json, print_lines
 from w2vrnn.nn.settings import Descent
 from w2vrnn.seq2seq.settings import PairSettings, Seq2seqSettings
 from w2vrnn.settings import CheckpointSettings, RunSettings
@@ -94,8 +94,8 @@ def translate(reference: str | None, as_json: bool, **options: Any) -> None:
     from w2vrnn.text import labelled
 
     if reference is None:
-        for line in model.translate(**options):
-            print_json({"text": line}) if as_json else click.echo(line)
+        lines = model.translate(**options)
+        print_lines((json_line({"text": line}) if as_json else line for line in lines), options["text"])
         return
     reading = ReadSettings(options["encoding"], options.pop("text_column"))
     pairs = labelled.read_parallel(iter(labelled.read_lines(options.pop("text"), reading)), reference, reading.encoding)

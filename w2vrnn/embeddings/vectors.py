@@ -1,6 +1,7 @@
 """Word vectors and the queries on them. Nothing here needs Numba, so that a query starts quickly."""
 
 import difflib
+import math
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -30,7 +31,7 @@ class Neighbour(NamedTuple):
 
 
 def checked(numbers: np.ndarray) -> np.ndarray:
-    if not (np.isfinite(numbers.min(initial=0)) and np.isfinite(numbers.max(initial=0))):
+    if not math.isfinite(numbers.sum(dtype=np.float64)):
         raise W2vrnnError("The vectors are damaged: some of their numbers are huge or not finite. Restore a copy.")
     return numbers
 
@@ -87,6 +88,8 @@ class WordVectors:
 
     def row(self, word: str) -> int | None:
         """Tries the exact key, then its normalised forms."""
+        if self._scans > SCANS_BEFORE_INDEXING and word in self.index:
+            return self.index[word]
         for key in word, self.tokenizer.normalize(word), unicodedata.normalize("NFD", word):
             self._scans += 1
             if self._scans > SCANS_BEFORE_INDEXING:
