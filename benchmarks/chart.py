@@ -18,7 +18,7 @@ bars = axes.barh([f"{task} ({peer})" for task, peer, _ in rows], [float(ratio) f
 axes.bar_label(bars, [f"{ratio}×" for *_, ratio in rows], padding=3)
 axes.axvline(1, color="0.3", linewidth=0.8, linestyle="--")
 axes.invert_yaxis()
-axes.margins(x=0.08)
+axes.margins(x=0.12)
 axes.set_xlabel("Speed beside the peer, on two cores")
 axes.spines[["top", "right"]].set_visible(False)
 with matplotlib.rc_context({"svg.hashsalt": "w2vrnn", "svg.fonttype": "none"}):
