@@ -89,3 +89,9 @@ def test_scores_and_rankings_agree_with_gensim(monkeypatch):
         assert dict(ours.analogy("w1", "w2", "x3", method=method)) == pytest.approx(
             dict(rank(["w1", "x3"], ["w2"])), rel=1e-4
         )
+
+
+def test_a_bad_first_pair_is_not_taken_for_a_second_header():
+    Path("pairs").write_text("Title\none,other,score\na,b,n/a\na,c,1\n")
+    with pytest.raises(w2vrnn.W2vrnnError, match="line 3"):
+        w2vrnn.eval_embeddings(w2vrnn.WordVectors(["a"], np.ones((1, 2), "f")), pairs="pairs")

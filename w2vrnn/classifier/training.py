@@ -114,9 +114,23 @@ def _labels(pairs: Sequence[tuple[str, str]]) -> list[str]:
             f"{labels[0][:30]!r}. A classifier takes "
             f"2 to {MOST_LABELS:,}, each with several examples. Check --label-column."
         )
-    if len({label.casefold() for label in labels}) < len(labels):
-        log.warning("Some labels differ only in case, and are taken as different: %s", ", ".join(labels[:10]))
+    if len(set(map(_meaning, labels))) < len(labels):
+        log.warning("Some labels differ only in how they are written, and are kept apart: %s", ", ".join(labels[:10]))
+    with_text = {label for text, label in pairs if text.strip()}
+    for number, (_, label) in enumerate(pairs, 1):
+        if label not in with_text:
+            raise W2vrnnError(
+                f"No example with the label {label[:30]!r} has any text; the first is number {number:,}. "
+                "Remove it if it is a row of totals or units, or check --text-column."
+            )
     return labels
+
+
+def _meaning(label: str) -> float | str:
+    try:
+        return float(label)
+    except ValueError:
+        return label.casefold()
 
 
 @dataclass(frozen=True)

@@ -67,8 +67,9 @@ def read_analogies(path: FilePath, encoding: str) -> dict[str, list[list[str]]]:
 
 
 def read_pairs(path: FilePath, encoding: str) -> list[tuple[str, str, float]]:
-    """Lines above the first pair, such as a header, are passed over."""
+    """A header, and any title above it, are passed over."""
     pairs: list[tuple[str, str, float]] = []
+    has_header = False
     for number, line in _numbered_lines(path, encoding):
         if line.lstrip('"').startswith("#"):
             continue
@@ -84,10 +85,11 @@ def read_pairs(path: FilePath, encoding: str) -> list[tuple[str, str, float]]:
                 raise ValueError(text)
             pairs.append((first, second, score))
         except ValueError as error:
-            if pairs or number > 10:
+            if pairs or has_header or number > 10:
                 raise W2vrnnError(
                     f"{path}, line {number}: expected two words and a score, but found {line[:60]!r}."
                 ) from error
+            has_header = len(cells) >= 3
     if not pairs:
         raise W2vrnnError(f"{path} holds no lines of two words and a score.")
     return pairs

@@ -24,7 +24,7 @@ class Descent(Settings):
         "Of the products' operands; weights and sums are float32. auto is 16 bits where the hardware is faster so.",
         choices=("auto", "float32", "bfloat16"),
     )
-    epochs: float = setting(None, "Passes over the data.", above=0, shown=PRESET)
+    epochs: float = setting(None, "Passes over the data.", above=0, at_most=10**9, shown=PRESET)
     max_steps: int | None = setting(None, "Fit the schedule into at most this many updates.", at_least=1)
     time_limit: str | None = setting(None, "Fit the whole run into at most this time, such as 5m.", metavar="TIME")
 

@@ -33,6 +33,8 @@ def _open(path: FilePath, encoding: str) -> tuple[str, list[str], Iterator[str]]
     """The file's name, its first lines, and all its lines."""
     lines = files.lines(files.read_text(path, encoding))
     head = list(itertools.islice(lines, tables.HEAD_LINES))
+    if not head:
+        raise W2vrnnError(f"{files.display_name(path)} is empty.")
     return files.display_name(path), head, itertools.chain(head, lines)
 
 
