@@ -112,7 +112,9 @@ def cells(line, call):
     began = time.perf_counter()
     call()
     figures = cold.seconds, warm.seconds, time.perf_counter() - began
-    return " / ".join(f"{seconds:.{1 + (seconds < 1) + (seconds < 0.01)}f}" for seconds in figures), f"{warm.peak:,.0f}"
+    return " / ".join(
+        f"{seconds:.{1 + (seconds < 1)}f}".replace("0.00", "<0.01") for seconds in figures
+    ), f"{warm.peak:,.0f}"
 
 
 def main(path, *chosen):

@@ -106,13 +106,13 @@ def test_a_job_that_lost_a_rank_resumes_to_the_same_weights(number):
 
 
 def test_ranks_resume_the_vectors_of_one_process(stop_after):
-    with stop_after("Training vectors", 3), pytest.raises(KeyboardInterrupt):
-        w2vrnn.train_embeddings("c.txt", "m", epochs=6, subwords="2-3", loss="hs")
-    _, messages = finish(launch((2, "train-embeddings c.txt --epochs 6 --subwords 2-3 --loss hs -o m --resume")))
-    assert "Resuming in epoch 3" in messages
-    losses = [entry["train_loss"] for entry in w2vrnn.info("m")["history"]]
-    assert len(losses) == 6
-    assert losses[-1] < losses[2]
+    with stop_after("Training vectors", 25), pytest.raises(KeyboardInterrupt):
+        w2vrnn.train_embeddings(output="m", epochs=6, subwords="2-3", loss="hs", threads=1)
+    before = w2vrnn.info("m.checkpoint")["history"]
+    finish(launch((2, "train-embeddings --epochs 6 --subwords 2-3 --loss hs -o m --resume")))
+    history = w2vrnn.info("m")["history"]
+    assert (len(history), history[: len(before)]) == (6, before)
+    assert max(entry["train_loss"] for entry in history[len(before) :]) < before[0]["train_loss"]
 
 
 def test_ranks_refuse_standard_input():

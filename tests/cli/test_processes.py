@@ -113,12 +113,13 @@ def test_a_run_killed_while_saving_resumes_to_the_same_weights():
 
 
 @posix
-def test_ctrl_c_while_reading_leaves_no_file():
+def test_a_signal_while_reading_leaves_no_file():
+    finish(start("build-vocab", "-", "-o", "out/vocab", W2VRNN_CACHE="cache"), "a")
     process = start("train-embeddings", "-", "-o", "out/m", W2VRNN_CACHE="cache", TMPDIR=".")
     process.stdin.write("a b c d e f g h\n" * 800_000)
-    process.send_signal(signal.SIGINT)
-    assert finish(process, code=130)[1].endswith("Stopped.\n")
-    assert {path.name for path in [*Path().iterdir(), *Path().glob("*/*")]} <= {"out", "cache", "kernels"}
+    process.send_signal(signal.SIGTERM)  # it takes Ctrl-C's path, and is not ignored in a background job
+    assert finish(process, code=143)[1].endswith("Stopped.\n")
+    assert {path.name for path in [*Path().iterdir(), *Path().glob("*/*")]} == {"out", "vocab", "cache", "kernels"}
 
 
 def test_nothing_needs_posix_or_the_locales_encoding():

@@ -73,7 +73,9 @@ def sampled(words=30, length=200, threads=1, **options):
     rng = np.random.default_rng(0)
     lines = [[f"w{n}" for n in rng.integers(words, size=20)] for _ in range(length // 20)]
     corpus = prepare.prepare(lines, TextSettings(), prepare.COUNTING)
-    trainer = Word2Vec(corpus, EmbeddingSettings(dim=21, subsample=0, **options), RunSettings(threads=threads))
+    trainer = Word2Vec(
+        corpus, EmbeddingSettings(dim=21, subsample=0, lr=0.025, **options), RunSettings(threads=threads)
+    )
     for matrix in trainer.inputs, trainer.outputs:
         matrix[:] = rng.uniform(-0.5, 0.5, matrix.shape)
     space = trainer.workspace(0)
