@@ -1,6 +1,7 @@
 """Pictures: a map of words, attention, and a training history. Needs the `plot` extra."""
 
 import itertools
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -72,10 +73,11 @@ def plot_words(
     top: int = 100,
     overwrite: bool = False,
 ) -> None:
-    """Maps `words`, or the `top` most frequent ones, by the first two principal components of their unit vectors."""
+    """Maps `words`, or the `top` most frequent that are not punctuation, by their first two principal components."""
     figure = _figure(10, 8, output)
     vectors = model if isinstance(model, WordVectors) else load_vectors(model)
-    words = list(words) or list(itertools.islice((word for word in vectors if any(map(str.isalnum, word))), top))
+    unpunctuated = (word for word in vectors if any(unicodedata.category(each)[0] != "P" for each in word))
+    words = list(words) or list(itertools.islice(unpunctuated, min(max(top, 0), len(vectors))))
     if not 2 <= len(words) <= MOST_WORDS or vectors.dim < 2:
         raise SettingsError(f"A map takes 2 to {MOST_WORDS:,} words, of at least two dimensions.")
     units = unit(np.array([vectors[word] for word in words]))

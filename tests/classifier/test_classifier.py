@@ -110,5 +110,5 @@ def test_numeric_sequences_are_learned_and_saved(device, classes):
 
 def test_a_row_of_totals_does_not_become_a_class():
     Path("t.csv").write_text("id,text,label\n1,good,1\n2,bad,0\n3,fine,1\nTotal,,2\n")
-    with pytest.raises(w2vrnn.W2vrnnError, match=r"label '2' has any text; the first is number 4"):
+    with pytest.raises(w2vrnn.W2vrnnError, match="last example has no text and a label of its own"):
         w2vrnn.train_classifier("t.csv")

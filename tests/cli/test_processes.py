@@ -57,10 +57,12 @@ def test_it_runs_with_a_racing_damaged_or_unwritable_cache():
     for cache, compiles in ("cache", True), ("cache", False), ("c.txt/cache", True):
         assert ("Compiling" in finish(start("build-vocab", "c.txt", "-o", "v", W2VRNN_CACHE=cache))[1]) == compiles
         assert Path("v").read_text() == "</s> 1\na 2\nb 1\n"
+    assert not list(Path(storage.__file__).parent.rglob("*.nb?"))  # so an install may be read-only
 
 
-def test_pipes_are_utf8_in_an_ascii_locale():
-    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": "ascii"}
+@pytest.mark.parametrize("encoding", ["ascii", "cp949"])
+def test_pipes_are_utf8_in_any_locale(encoding):
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": encoding}
     finish(start("train-embeddings", "-", **locale), "a é😀\n" * 50)
     assert finish(start("similar", "a", **locale))[0].startswith("é😀")
     assert finish(start("similar", "é😀", **locale))[0].startswith("a")

@@ -92,6 +92,6 @@ def test_scores_and_rankings_agree_with_gensim(monkeypatch):
 
 
 def test_a_bad_first_pair_is_not_taken_for_a_second_header():
-    Path("pairs").write_text("Title\none,other,score\na,b,n/a\na,c,1\n")
+    Path("pairs").write_text("My similarity set\none,other,score\na,b,n/a\na,c,1\n")
     with pytest.raises(w2vrnn.W2vrnnError, match="line 3"):
         w2vrnn.eval_embeddings(w2vrnn.WordVectors(["a"], np.ones((1, 2), "f")), pairs="pairs")

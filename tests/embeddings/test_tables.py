@@ -130,3 +130,13 @@ def test_the_kernel_follows_the_gradient(arch, options):
     assert kernels.train_chunk(model, space, count, np.float32(rate))[0] == pytest.approx(loss, rel=3e-3)
     for after, start, change in zip((trainer.inputs, trainer.outputs), before, changes):
         assert np.linalg.norm((after - start) / rate - change) < 0.02 * np.linalg.norm(change)
+
+
+def test_a_loss_summed_past_float32s_precision_still_grows_exactly():
+    gains = []
+    for before in 0.0, 2.0**31:
+        trainer, _, _ = sampled(epochs=1)
+        trainer.loss = before
+        trainer.train_some(lambda: False, lambda turn: None)
+        gains.append(trainer.loss - before)
+    assert gains[1] == pytest.approx(gains[0], abs=1e-4)

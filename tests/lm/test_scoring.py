@@ -165,3 +165,11 @@ def test_a_cell_that_pytorch_lacks_is_not_exported():
     with pytest.raises(W2vrnnError, match="no coupled cell"):
         w2vrnn.export(w2vrnn.train_lm(["a b"], cell="coupled", max_steps=1).model, "out", "torch")
     assert not Path("out").exists()
+
+
+def test_dynamic_weights_that_return_all_the_way_score_as_the_trained_ones(tales_lm, held_out, monkeypatch):
+    plain = w2vrnn.perplexity(tales_lm, held_out[:30]).loss
+    assert w2vrnn.perplexity(tales_lm, held_out[:30], dynamic=True).loss != pytest.approx(plain, abs=1e-4)
+    monkeypatch.setattr("w2vrnn.lm.adaptation.RETURN_EVERY", 1)
+    monkeypatch.setattr("w2vrnn.lm.adaptation.RETURN_SHARE", 1)
+    assert w2vrnn.perplexity(tales_lm, held_out[:30], dynamic=True).loss == pytest.approx(plain, abs=1e-5)

@@ -1,3 +1,4 @@
+import tracemalloc
 from collections import Counter
 from pathlib import Path
 from unittest import mock
@@ -96,3 +97,16 @@ def test_auto_keeps_words_for_short_latin_text_and_for_given_vectors():
     korean = [f"나는 그리고 너는 단어{n}" for n in range(900)]
     assert prepare.prepare(korean, TextSettings(), prepare.LANGUAGE_MODEL).codec.tokenizer.name == "char"
     assert prepare.prepare(korean, TextSettings(), prepare.LANGUAGE_MODEL, (None, [])).codec.tokenizer.name == "word"
+
+
+def test_memory_does_not_grow_with_a_line(monkeypatch):
+    monkeypatch.setattr(prepare, "SAMPLE_CHARACTERS", 1000)
+    monkeypatch.setattr(corpus, "IDS_IN_MEMORY", 1000)
+    peaks = []
+    for words in 1, 2_000_000, 6_000_000:
+        Path("c.txt").write_text("word " * words)
+        tracemalloc.start()
+        assert w2vrnn.build_vocab("c.txt").tokens == words
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] < peaks[1] + 4_000_000

@@ -172,5 +172,9 @@ def test_hard_wrapped_text_is_joined_and_other_text_is_not():
     rows = Path("book/a").read_text().splitlines()
     Path("t.jsonl").write_text("".join(json.dumps({"text": row}) + "\n" for row in rows))
     assert line_ends(rows) == line_ends("t.jsonl", text_column="text") == len(rows) - 24
+    Path("notes").mkdir()
+    for number, story in enumerate(stories):
+        Path(f"notes/{number}.txt").write_text(textwrap.fill(story, 70, break_on_hyphens=False))
+    assert line_ends("notes") == 50
     model = w2vrnn.train_ngram("book")
     assert w2vrnn.perplexity(model, "lines.txt").tokens == w2vrnn.perplexity(model, "book").tokens + 350

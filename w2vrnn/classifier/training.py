@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +32,7 @@ from w2vrnn.text.settings import TextSettings
 from w2vrnn.text.tokenizers import Tokenizer, WordTokenizer
 
 MOST_LABELS = 10_000
+TOTALS = "", "total", "합계"
 VECTOR_DEVIATION = 0.3  # large beside the learning rate, so that few examples change the vectors little
 PURPOSE = dataclasses.replace(prepare.LANGUAGE_MODEL, min_counts=(1, 2, 2), folds_case=True)
 
@@ -116,12 +118,12 @@ def _labels(pairs: Sequence[tuple[str, str]]) -> list[str]:
         )
     if len(set(map(_meaning, labels))) < len(labels):
         log.warning("Some labels differ only in how they are written, and are kept apart: %s", ", ".join(labels[:10]))
-    with_text = {label for text, label in pairs if text.strip()}
-    for number, (_, label) in enumerate(pairs, 1):
-        if label not in with_text:
+    counts = Counter(label for _, label in pairs)
+    for place, (text, label) in ("first", pairs[0]), ("last", pairs[-1]):
+        if counts[label] == 1 and text.strip().casefold() in TOTALS:
             raise W2vrnnError(
-                f"No example with the label {label[:30]!r} has any text; the first is number {number:,}. "
-                "Remove it if it is a row of totals or units, or check --text-column."
+                f"The {place} example has {repr(text) if text.strip() else 'no text'} and a label of its own, "
+                f"{label[:30]!r}. It looks like a row of totals or units: remove it."
             )
     return labels
 

@@ -234,7 +234,8 @@ class ArrayOps:
             d_new[0] += run.d_outputs[t]
             saved = parts(run.saved[t], len(cell.saved))
             d_x, d_r, d_state, d_own = cell.backward(tuple(d_new), saved, tuple(run.states[:, t]), tuple(run.own))
-            run.inputs[t], run.d_recurrent[t] = self.xp.hstack(d_x), self.xp.hstack(d_r)
+            run.inputs[t] = self.xp.hstack(d_x)  # the inputs have served, and their gradient takes their place
+            run.d_recurrent[t] = self.xp.hstack(d_r)
             if d_own:
                 run.d_own[t] = self.xp.hstack(d_own)
             run.d_state[...] = self.xp.stack(d_state)

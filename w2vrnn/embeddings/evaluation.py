@@ -13,6 +13,7 @@ from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.embeddings.settings import TOP_WORDS
 from w2vrnn.embeddings.vectors import COSMUL_EPSILON, WordVectors, check_method, unit
 from w2vrnn.errors import SettingsError, W2vrnnError
+from w2vrnn.progress import log
 from w2vrnn.text import files
 
 CANDIDATES_AT_ONCE, QUESTIONS_AT_ONCE = 32_768, 2000
@@ -66,10 +67,15 @@ def read_analogies(path: FilePath, encoding: str) -> dict[str, list[list[str]]]:
     return sections
 
 
+def _not_a_pair(path: FilePath, number: int, line: str) -> W2vrnnError:
+    return W2vrnnError(f"{path}, line {number}: expected two words and a score, but found {line[:60]!r}.")
+
+
 def read_pairs(path: FilePath, encoding: str) -> list[tuple[str, str, float]]:
     """A header, and any title above it, are passed over."""
     pairs: list[tuple[str, str, float]] = []
-    has_header = False
+    delimiters: set[str] = set()
+    above: list[tuple[int, str, str]] = []  # lines of several cells before the first pair, with their delimiters
     for number, line in _numbered_lines(path, encoding):
         if line.lstrip('"').startswith("#"):
             continue
@@ -84,14 +90,18 @@ def read_pairs(path: FilePath, encoding: str) -> list[tuple[str, str, float]]:
             if not math.isfinite(score := float(text.replace(",", "."))):
                 raise ValueError(text)
             pairs.append((first, second, score))
+            delimiters.add(delimiter)
         except ValueError as error:
-            if pairs or has_header or number > 10:
-                raise W2vrnnError(
-                    f"{path}, line {number}: expected two words and a score, but found {line[:60]!r}."
-                ) from error
-            has_header = len(cells) >= 3
+            if pairs or number > 10:
+                raise _not_a_pair(path, number, line) from error
+            above += [(number, line, delimiter)] * (len(cells) > 1)
     if not pairs:
         raise W2vrnnError(f"{path} holds no lines of two words and a score.")
+    headers = [(number, line) for number, line, own in above if own in delimiters]
+    if headers[1:]:
+        raise _not_a_pair(path, *headers[1])
+    for number, line in headers:
+        log.info("%s: taking line %d, %r, as the header.", path, number, line[:60])
     return pairs
 
 

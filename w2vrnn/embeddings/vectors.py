@@ -1,7 +1,6 @@
 """Word vectors and the queries on them. Nothing here needs Numba, so that a query starts quickly."""
 
 import difflib
-import math
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -31,7 +30,7 @@ class Neighbour(NamedTuple):
 
 
 def checked(numbers: np.ndarray) -> np.ndarray:
-    if not math.isfinite(numbers.sum(dtype=np.float64)):
+    if not np.isfinite(numbers).all():
         raise W2vrnnError("The vectors are damaged: some of their numbers are huge or not finite. Restore a copy.")
     return numbers
 

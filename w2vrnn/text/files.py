@@ -96,6 +96,15 @@ def read_text(path: FilePath, encoding: str | None = None) -> Iterator[str]:
         yield "\n"
 
 
+def take_start(blocks: Iterator[str], size: int) -> str:
+    """Takes blocks until they hold `size` characters."""
+    taken = []
+    while size > 0 and (block := next(blocks, None)) is not None:
+        taken.append(block)
+        size -= len(block)
+    return "".join(taken)
+
+
 def line_batches(blocks: Iterable[str]) -> Iterator[list[str]]:
     """The whole lines of each block, without their LF. No other character ends a line."""
     unfinished: list[str] = []

@@ -36,17 +36,10 @@ def items(source: Source) -> Iterator[Item]:
 
 def read(source: Source, settings: ReadSettings, unit: str = "line", keep_breaks: bool = True) -> Iterator[str]:
     """Blocks of text, with LF after every `unit`. With `auto`, that is the paragraph in each hard-wrapped file."""
-    told = False
-    for is_prose_file, blocks in _parts(source, settings, keep_breaks):
-        wrapped = False
-        if unit == "auto" and is_prose_file:
-            head = _peek(blocks, paragraphs.CHARACTERS_TO_JUDGE)
-            wrapped = paragraphs.is_hard_wrapped("".join(head))
-            blocks = itertools.chain(head, blocks)
+    parts, told = _parts(source, settings, keep_breaks), False
+    for wrapped, blocks in paragraphs.judged(parts) if unit == "auto" else ((False, blocks) for _, blocks in parts):
         if wrapped and not told:
-            progress.log.info(
-                "Joining the lines of hard-wrapped paragraphs. Train with --unit line to keep them apart."
-            )
+            progress.log.info("Joining the lines of hard-wrapped paragraphs. Train with --unit line to keep them.")
             told = True
         yield from paragraphs.unwrapped(blocks) if wrapped or unit == "paragraph" else blocks
 
@@ -174,18 +167,9 @@ def _cut_in_line(text: str) -> int:
 
 def split_off(blocks: Iterator[str], size: int) -> tuple[str, Iterator[str]]:
     """Whole words of at most `size` characters from the start, and the rest, wherever the blocks were cut."""
-    text = "".join(_peek(blocks, size + 1))
+    text = files.take_start(blocks, size + 1)
     cut = len(text) if len(text) <= size else text.rfind("\n", size // 2, size) + 1 or _cut_in_line(text[:size])
     return text[:cut], itertools.chain([text[cut:]], blocks)
-
-
-def _peek(blocks: Iterator[str], size: int) -> list[str]:
-    """Takes blocks until they hold `size` characters."""
-    taken = []
-    while size > 0 and (block := next(blocks, None)) is not None:
-        taken.append(block)
-        size -= len(block)
-    return taken
 
 
 def reported(blocks: Iterable[str]) -> Iterator[str]:
