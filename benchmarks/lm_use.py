@@ -105,7 +105,7 @@ def ngram(rounds, folder):
         "largest difference in a sentence: "
         f"{max(abs(line.log10_prob - theirs.score(line.text)) for line in w2vrnn.score(model, test)):.1e}"
     )
-    for lines in test, test * 10:
+    for lines in test, train:
         times = race(
             rounds,
             lambda lines=lines: list(w2vrnn.score(model, lines)),

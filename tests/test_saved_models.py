@@ -92,6 +92,13 @@ def test_a_damaged_model_is_refused_or_still_gives_numbers(path):
         assert is_refused_or_sound("damaged"), seed
 
 
+def test_a_weight_that_would_overflow_is_refused():
+    file = storage.load(SAVED / "format-1/lm.safetensors")
+    storage.save("damaged", "lm", file.metadata, file.tensors | {"embedding": file.tensors["embedding"] + 1e38})
+    with pytest.raises(W2vrnnError, match="huge"):
+        w2vrnn.load_lm("damaged")
+
+
 @pytest.mark.parametrize(
     ("name", "at", "value"),
     [("last_words", -1, 10**6), ("children", 3, -5), ("children", -1, 10**6), ("backoffs", 0, np.nan)],

@@ -47,12 +47,18 @@ class ModelFile:
             raise self.damaged(f"its tensor {name!r} is missing or does not fit its settings")
         return array
 
-    def finite(self, name: str, shape: tuple[int | None, ...], dtype: type = np.float32) -> np.ndarray:
+    def finite(
+        self, name: str, shape: tuple[int | None, ...], dtype: type = np.float32, largest: float = math.inf
+    ) -> np.ndarray:
         """`tensor`, after reading all its values."""
         array = self.tensor(name, shape, dtype)
-        if not (np.isfinite(array.min(initial=0)) and np.isfinite(array.max(initial=0))):
-            raise self.damaged(f"its tensor {name!r} holds numbers that are not finite")
+        if not (array.min(initial=0) > -largest and array.max(initial=0) < largest):
+            raise self.damaged(f"its tensor {name!r} holds numbers that are huge or not finite")
         return array
+
+    def weights(self, name: str, shape: tuple[int | None, ...]) -> np.ndarray:
+        """Values so moderate that no sum of their products overflows."""
+        return self.finite(name, shape, largest=1e9)
 
     def amount(self, name: str, kind: type = int) -> Any:
         """A number in the metadata that cannot be negative."""

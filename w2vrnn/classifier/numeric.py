@@ -107,11 +107,11 @@ def load_sequence_model(path: FilePath, **options: Any) -> SequenceModel:
     file = storage.load(path, KIND)
     settings = file.settings(Encoding)
     with file.reading():
-        classes = list(file.metadata["classes"])
+        classes = file.metadata["classes"]
         target_scaling = file.finite("target_scaling", (2, *file.tensors["target_scaling"].shape[1:2]), np.float64)
     input_scaling = file.finite("input_scaling", (2, settings.dim), np.float64)
-    if not (target_scaling.size and input_scaling[1].all()):
-        raise file.damaged("its scaling is empty")
+    if not (isinstance(classes, list) and target_scaling.size and input_scaling[1].all()):
+        raise file.damaged("its classes or its scaling are malformed")
     network = _network(settings, classes, target_scaling)
     network.parameters.load(ops, file)
     return SequenceModel(network, ops, classes, input_scaling, target_scaling, file.details())

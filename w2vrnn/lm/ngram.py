@@ -117,8 +117,8 @@ class NgramModel(LanguageModel):
         contexts, total = starts[-2:].tolist()
         trie = Trie(
             file.tensor("last_words", (total,), np.int32),
-            file.finite("log_probabilities", (total,)),
-            file.finite("backoffs", (contexts,)),
+            file.weights("log_probabilities", (total,)),
+            file.weights("backoffs", (contexts,)),
             file.tensor("children", (contexts + 1,), np.int32),
             starts,
         )

@@ -96,7 +96,7 @@ class Parameters:
             ops.assign(parameter.value, weights[name])
 
     def read(self, file: ModelFile) -> dict[str, np.ndarray]:
-        return {name: file.finite(name, parameter.shape) for name, parameter in self.named.items()}
+        return {name: file.weights(name, parameter.shape) for name, parameter in self.named.items()}
 
     def load(self, ops: ArrayOps, file: ModelFile) -> None:
         """Checks the file before allocating anything by its settings."""
