@@ -20,7 +20,8 @@ LONGEST_PERIOD = 5  # the rarest rows are merged once in 2**5 rounds
 # component, and along it the rows that they are scored against settle far sooner than across it.
 PULL_ALONG, PULL_ACROSS = 0.6, 0.025
 COMMON_ROWS = 2000
-RATE_POWER, MOST_RATE_RANKS = 0.4, 8  # merging slows frequent rows, which a rate of ranks**0.4 times makes up for
+# Merging slows frequent rows, which a rate of ranks**0.4 times makes up for, until its noise would do more harm.
+RATE_POWER, HIGHEST_RAISED_RATE = 0.4, 0.0575
 
 
 @kernel
@@ -98,7 +99,8 @@ class DistributedWord2Vec(Word2Vec):
     """Between calls of `train_some`, all ranks have the same weights."""
 
     def __init__(self, corpus: Corpus, settings: EmbeddingSettings, run: RunSettings, ranks: Ranks) -> None:
-        super().__init__(corpus, settings, run, min(ranks.size, MOST_RATE_RANKS) ** RATE_POWER)
+        factor = min(ranks.size**RATE_POWER, max(HIGHEST_RAISED_RATE / settings.lr, 1))
+        super().__init__(corpus, settings, run, factor)
         self.ranks = ranks
         self.shared: list[SharedRows] = []
         threads = ranks.size * min(ranks.gather(self.threads))
