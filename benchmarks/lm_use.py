@@ -92,9 +92,9 @@ def recurrent(shape, rounds, folder):
 def ngram(rounds, folder):
     import kenlm
 
-    train, test = (
+    train, valid, test = (
         datasets.find("ptb").fetch(role).read_text("utf-8").replace("<unk>", "UNK").splitlines()
-        for role in ("train", "test")
+        for role in ("train", "valid", "test")
     )
     for order, expected in (2, 185.70), (3, 148.28), (5, 141.19):
         model = w2vrnn.train_ngram(train, order=order, tokenizer="space")
@@ -105,7 +105,7 @@ def ngram(rounds, folder):
         "largest difference in a sentence: "
         f"{max(abs(line.log10_prob - theirs.score(line.text)) for line in w2vrnn.score(model, test)):.1e}"
     )
-    for lines in test, train:
+    for lines in valid, train:
         times = race(
             rounds,
             lambda lines=lines: list(w2vrnn.score(model, lines)),
