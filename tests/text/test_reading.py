@@ -178,3 +178,11 @@ def test_hard_wrapped_text_is_joined_and_other_text_is_not():
     assert line_ends("notes") == 50
     model = w2vrnn.train_ngram("book")
     assert w2vrnn.perplexity(model, "lines.txt").tokens == w2vrnn.perplexity(model, "book").tokens + 350
+
+
+def test_a_corpus_may_be_iterable_by_index_alone():
+    class Lines:
+        def __getitem__(self, number):
+            return ["a b", "a"][number]
+
+    assert w2vrnn.build_vocab(Lines()).tokens == 3

@@ -25,7 +25,7 @@ STDIN = Path("-")
 def items(source: Source) -> Iterator[Item]:
     if isinstance(source, str | os.PathLike):
         return iter([Path(source)])
-    if not isinstance(source, Iterable) or isinstance(source, bytes):
+    if isinstance(source, bytes) or not (isinstance(source, Iterable) or hasattr(source, "__getitem__")):
         raise W2vrnnError(f"Text is a path, or an iterable of paths, strings or token lists; not {source!r:.60}.")
     if hasattr(source, "columns"):
         raise W2vrnnError("This is a table, which would be read as its column names. Pass one column, as table[name].")
