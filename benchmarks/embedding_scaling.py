@@ -11,7 +11,7 @@ import w2vrnn
 from w2vrnn.embeddings.settings import EmbeddingSettings
 from w2vrnn.embeddings.training import trainer_class
 from w2vrnn.settings import RunSettings
-from w2vrnn.text import datasets, prepare
+from w2vrnn.text import datasets, prepare, purposes
 from w2vrnn.text.settings import TextSettings
 
 SETTINGS = EmbeddingSettings(dim=100, subsample=1e-3, epochs=5, lr=0.025)
@@ -19,7 +19,7 @@ SETTINGS = EmbeddingSettings(dim=100, subsample=1e-3, epochs=5, lr=0.025)
 
 def main(*choices):
     corpus = prepare.prepare(
-        datasets.find("wiki17m").fetch("train"), TextSettings(tokenizer="space"), prepare.EMBEDDINGS
+        datasets.find("wiki17m").fetch("train"), TextSettings(tokenizer="space"), purposes.EMBEDDINGS
     )
     for choice in choices:
         run = RunSettings(device="cuda") if choice == "cuda" else RunSettings(threads=int(choice))

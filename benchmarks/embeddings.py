@@ -19,7 +19,8 @@ from processes import OURS, PEERS, measure
 
 import w2vrnn
 from w2vrnn.compute.threads import available_cores
-from w2vrnn.text import datasets, sources
+from w2vrnn.text import datasets
+from w2vrnn.text.reading import sources
 from w2vrnn.text.settings import ReadSettings
 
 BASE = {

@@ -30,7 +30,9 @@ from w2vrnn.seq2seq.network import Network
 from w2vrnn.seq2seq.settings import Seq2seqSettings
 from w2vrnn.seq2seq.training import PairExamples
 from w2vrnn.settings import CheckpointSettings, RunSettings
-from w2vrnn.text import datasets, labelled
+from w2vrnn.text import datasets
+from w2vrnn.text.reading.columns import Chooser
+from w2vrnn.text.reading.examples import read_labelled, read_pairs, read_parallel
 from w2vrnn.text.settings import ReadSettings
 
 BOOK = {"attention": "none", "two_way": False, "dim": 16, "hidden": 128, "batch_size": 128, "epochs": 25}
@@ -41,7 +43,8 @@ def bow(device):
     """Whole processes, each of which trains, saves and tests."""
     with tempfile.TemporaryDirectory() as folder:
         for role in "train", "test":
-            pairs = labelled.read_labelled(datasets.find("nsmc").fetch(role), ReadSettings(), None)
+            examples = read_labelled(datasets.find("nsmc").fetch(role), ReadSettings(), Chooser(text=(), label=()))
+            pairs = [example[:2] for example in examples]
             Path(folder, role).write_text("".join(f"__label__{label} {text}\n" for text, label in pairs), "utf-8")
         theirs = (
             f"supervised -input train -output ft -wordNgrams 2 -minn 2 -maxn 4 -verbose 0 -thread {available_cores()}"
@@ -75,17 +78,14 @@ def task(name, target, device):
         f"{result.seconds:.0f} s. Target: {target}."
     )
     if name == "multi30k":
-        sources, references = zip(
-            *labelled.read_parallel(
-                *(datasets.find(name).fetch(f"test_{side}") for side in ("source", "target")), "utf-8"
-            )
-        )
+        source, target = (datasets.find(name).fetch(f"test_{side}") for side in ("source", "target"))
+        sources, references, *_ = zip(*read_parallel(source, target, ReadSettings().as_it_is()))
         print(f"  beam 5: BLEU {w2vrnn.compare_translations(result.model.translate(sources, 5), references).bleu:.1f}")
 
 
 def book(device):
-    pairs = labelled.read_pairs(datasets.find("dlfs2").fetch("addition"), "utf-8", None, None, "_")
-    pairs = [pairs[row] for row in np.random.default_rng(0).permutation(len(pairs))]
+    pairs = read_pairs(datasets.find("dlfs2").fetch("addition"), ReadSettings(), Chooser(), "_")
+    pairs = [pairs[row][:2] for row in np.random.default_rng(0).permutation(len(pairs))]
     for options in {}, {"reverse": True}, {"reverse": True, "peeky": True}:
         result = w2vrnn.train_seq2seq(
             pairs[:45_000], valid=pairs[:1000], test=pairs[45_000:], device=device, **BOOK | options

@@ -20,7 +20,8 @@ from w2vrnn import storage
 from w2vrnn.embeddings import formats, loading
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.lm import arpa, arpa_lines
-from w2vrnn.text import codec, files, labelled, sources, tables, vocabulary
+from w2vrnn.text import codec, vocabulary
+from w2vrnn.text.reading import columns, delimited, examples, files, markup, sources, tables
 from w2vrnn.text.settings import ReadSettings
 
 LINES = ["a b 한", "b a a c"]
@@ -45,9 +46,12 @@ def words(path):
 
 def table(path):
     with suppress(W2vrnnError):
-        assert all(label for _, label in labelled.read_labelled(path, ReadSettings(), None))
+        labelled = examples.read_labelled(path, ReadSettings(), columns.Chooser(text=(), label=()))
+        assert all(example.answer for example in labelled)
+    with suppress(W2vrnnError):
+        assert "\r" not in "".join(sources.read(path, ReadSettings()))
     reading = ReadSettings(text_column="text")
-    rows = sum(bool(cells) for cells, _ in sources.table_rows(path, reading))
+    rows = sum(len(lines.texts) for lines in sources.line_batches(path, reading))
     assert "".join(sources.read(path, reading)).count("\n") == rows
 
 
@@ -86,15 +90,16 @@ def main(target, seconds="180"):
         target
     ]
     logging.disable(logging.WARNING)
-    for module in formats, loading, arpa, arpa_lines, codec, files, labelled, sources, tables, vocabulary, storage:
+    readers = columns, delimited, examples, files, markup, sources, tables
+    for module in formats, loading, arpa, arpa_lines, codec, vocabulary, storage, *readers:
         for item in vars(module).values():
             for function in vars(item).values() if isinstance(item, type) else [item]:
                 if getattr(function, "__module__", "") == module.__name__ and hasattr(function, "__code__"):
                     atheris.instrument_func(function)
     with tempfile.TemporaryDirectory() as folder:
-        examples, path = Path(folder, "examples"), Path(folder, "input")
-        examples.mkdir()
-        write_examples(target, examples)
+        seeds, path = Path(folder, "examples"), Path(folder, "input")
+        seeds.mkdir()
+        write_examples(target, seeds)
 
         def run(data):
             path.unlink(missing_ok=True)
@@ -103,7 +108,7 @@ def main(target, seconds="180"):
                 check(path)
 
         atheris.Setup(
-            [sys.argv[0], str(examples), f"-max_total_time={seconds}", "-timeout=120", "-rss_limit_mb=4000"], run
+            [sys.argv[0], str(seeds), f"-max_total_time={seconds}", "-timeout=120", "-rss_limit_mb=4000"], run
         )
         atheris.Fuzz()
 

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import w2vrnn
-from w2vrnn.text import files, prepare
+from w2vrnn.text import prepare, purposes
+from w2vrnn.text.reading import files
 from w2vrnn.text.settings import TextSettings
 
 WORDS = st.sampled_from(["a", "b", "C", "한", "\u1112\u1161", "é", "1.5", "?!", "<unk>", "😀", "\\data\\", "#"])
@@ -31,7 +32,7 @@ def test_a_files_tokens_do_not_depend_on_its_blocks(tmp_path_factory, text, enco
     path.write_bytes(f"{text} end".encode(encoding))
 
     def tokens():
-        corpus = prepare.prepare(path, TextSettings(tokenizer=tokenizer, unit=unit), prepare.COUNTING)
+        corpus = prepare.prepare(path, TextSettings(tokenizer=tokenizer, unit=unit), purposes.COUNTING)
         return [corpus.codec.vocabulary.words[n] for n in corpus.ids]
 
     expected = tokens()

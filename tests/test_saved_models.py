@@ -38,13 +38,13 @@ def answers(path):
         return model.translate(TEXTS) + model.translate(TEXTS, 2), model.attention(TEXTS[0])[2].ravel().tolist()
     model = w2vrnn.load_lm(path)
     text = w2vrnn.sample(model, prompt="the", temperature=0, length=6)
-    return [text], [line.log10_prob for line in w2vrnn.score(model, TEXTS)]
+    return [text], [line.log10_prob for line in w2vrnn.score(model, TEXTS, unknown_penalty=7)]
 
 
 def damage(path, output, rng):
     """Writes the model again with one value of its description, or one tensor, changed."""
     file = storage.load(path)
-    metadata = json.loads(json.dumps(file.metadata)) | {"kind": file.kind, "format_version": 1}
+    metadata = json.loads(json.dumps(file.metadata)) | {"kind": file.kind, "format_version": storage.FORMAT_VERSION}
     tensors = {name: array.copy() for name, array in file.tensors.items()}
     if rng.random() < 0.5:
         holder, key = metadata, rng.choice(list(metadata))

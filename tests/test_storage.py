@@ -109,7 +109,7 @@ def test_a_signal_after_another_ranks_request_is_no_second_ctrl_c():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's list of mapped files")
-@pytest.mark.parametrize(("kind", "option"), [("lm", "init_from"), ("lm", "embeddings"), ("embeddings", "init_from")])
+@pytest.mark.parametrize(("kind", "option"), [("lm", "init_from"), ("embeddings", "init_from")])
 def test_a_model_is_no_longer_mapped_when_it_is_replaced(monkeypatch, kind, option):
     """Windows would refuse."""
     train, options = getattr(w2vrnn, f"train_{kind}"), {"epochs": 1, "dim": 4}

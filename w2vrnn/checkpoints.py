@@ -1,40 +1,34 @@
 """Where a training run is saved: its checkpoint, which lies beside its output until the run has ended."""
 
 import json
-import os
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from w2vrnn import drafts, storage
+from w2vrnn import outputs, storage
 from w2vrnn.compute.ranks import ALONE, Ranks
-from w2vrnn.drafts import FilePath
+from w2vrnn.drafts import FilePath, WriteError
 from w2vrnn.errors import SettingsError, W2vrnnError
-from w2vrnn.progress import StopRequest, deferred_stop
+from w2vrnn.progress import StopRequest, deferred_stop, log
 from w2vrnn.settings import CheckpointSettings, seconds
 from w2vrnn.storage import ModelFile
 
 
 class Checkpoints:
-    """Creating one checks, before any long work, that the run can be saved.
-
-    With no `output`, nothing is written. Of several `ranks`, only the first reads and writes.
-    """
+    """With no `output`, nothing is written. Of several `ranks`, only the first reads and writes."""
 
     def __init__(self, output: FilePath | None, settings: CheckpointSettings, ranks: Ranks = ALONE) -> None:
         self.ranks = ranks
         self.output = None if ranks.rank else output
-        self.path = Path(f"{os.fspath(self.output)}.checkpoint") if self.output else None
+        self.path = outputs.checkpoint_path(self.output) if self.output else None
         self.interval = seconds(settings.checkpoint_every)
         self.resume = settings.resume and not ranks.rank
         self.ours = False  # another run's checkpoint is never replaced without a backup, or removed
         self.identity: dict[str, Any] = {}
         self.written = time.perf_counter()
-        if self.output:
-            drafts.check_writable(self.output)
+        self.has_failed = False
         if self.resume and not (self.path and self.path.exists()):
             raise W2vrnnError(f"There is no checkpoint at {self.path} to resume. Name the first run's output with -o.")
 
@@ -75,17 +69,29 @@ class Checkpoints:
 
     def write(self, metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray], stop: StopRequest) -> None:
         """Also ends the run, if `stop` asks for it."""
-        if self.path:
-            storage.save(self.path, "checkpoint", {"identity": self.identity, **metadata}, tensors, self.ours)
-            self.ours, self.written = True, time.perf_counter()
+        advice = self._saved(self.path, metadata, tensors) if self.path else ""
         if any(self.ranks.gather(bool(stop))):
-            advice = f" Progress is in {self.path}: repeat the command with --resume to go on." if self.path else ""
             raise stop.error("Stopped." + advice)
+
+    def _saved(self, path: FilePath, metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> str:
+        """Returns what to tell a user who stops now. A failure does not end the run: the model may yet fit."""
+        try:
+            storage.save(path, "checkpoint", {"identity": self.identity, **metadata}, tensors, self.ours)
+        except WriteError as error:
+            if not self.has_failed:
+                log.warning("%s Training goes on without a new checkpoint.", error)
+            self.has_failed = True
+            earlier = f" {path} holds earlier progress, for --resume." if self.ours else ""
+            return f" No checkpoint could be written now.{earlier}"
+        finally:
+            self.written = time.perf_counter()
+        self.ours = True
+        return f" Progress is in {path}: repeat the command with --resume to go on."
 
     def finish(self, save: Callable[[FilePath, bool], None], overwrite: bool) -> None:
         """Saves the model in place of the checkpoint. Ctrl-C waits for that."""
         if self.output and self.path:
             with deferred_stop(f"Stopped, after the model was saved as {self.output}."):
-                save(self.output, overwrite)
+                outputs.save_finished(save, self.output, overwrite)
                 if self.ours:
                     self.path.unlink(missing_ok=True)

@@ -6,15 +6,16 @@ import platform
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from w2vrnn import storage
+from w2vrnn import drafts, outputs, storage
 from w2vrnn.compute.threads import available_cores
 from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings import formats
 from w2vrnn.embeddings.loading import load_vectors
+from w2vrnn.embeddings.settings import export_format
 from w2vrnn.embeddings.vectors import WordVectors, checked
 from w2vrnn.errors import SettingsError, W2vrnnError
-from w2vrnn.settings import RunSettings
-from w2vrnn.text import files
+from w2vrnn.text.reading import files
+from w2vrnn.text.reading.formats import is_arpa
 from w2vrnn.text.vocabulary import escaped
 
 if TYPE_CHECKING:
@@ -24,25 +25,50 @@ if TYPE_CHECKING:
 def export(
     model: "WordVectors | LanguageModel | FilePath",
     output: FilePath,
-    format: str = "word2vec-bin",
+    format: str | None = None,
     *,
     overwrite: bool = False,
 ) -> list[Path]:
-    """Writes a model in another tool's format, and returns the files written."""
-    if format in ("arpa", "torch"):
-        return _export_lm(model, output, format, overwrite)
-    if not isinstance(model, WordVectors | str | os.PathLike):
-        raise SettingsError("To export a language model's word vectors, give the path of its file.")
-    vectors = model if isinstance(model, WordVectors) else load_vectors(model)
-    words = list(map(escaped, vectors.words)) if vectors.tokenizer.name == "char" else vectors.words
-    return formats.write(words, checked(vectors.vectors), output, format, overwrite)
+    """Writes a model in another tool's format, and returns the files written.
+
+    With no `format`, the suffix of `output` decides. A further .gz, .bz2, .xz or .zst compresses the file.
+    """
+    is_path = isinstance(model, str | os.PathLike)
+    if format is None:
+        is_ngram = _is_ngram_file(model) if is_path else hasattr(model, "trie")  # type: ignore[arg-type]
+        format = "arpa" if is_ngram else export_format(output)
+    with outputs.protected(formats.written_paths(output, format), [model] if is_path else []):  # type: ignore[list-item]
+        if format in ("arpa", "torch"):
+            return _export_lm(model, output, format, overwrite)
+        if not (is_path or isinstance(model, WordVectors)):
+            raise SettingsError("To export a language model's word vectors, give the path of its file.")
+        vectors = model if isinstance(model, WordVectors) else load_vectors(model)  # type: ignore[arg-type]
+        words = list(map(escaped, vectors.words)) if vectors.tokenizer.name == "char" else vectors.words
+        return formats.write(words, checked(vectors.vectors), output, format, overwrite)
+
+
+def _is_ngram_file(path: FilePath) -> bool:
+    if storage.is_model_file(path):
+        return storage.load(path).kind == "ngram"
+    return os.path.isfile(path) and is_arpa(_start_of(path))
+
+
+def _start_of(path: FilePath) -> str:
+    """Empty for a file that is not text."""
+    try:
+        return next(files.read_text(path), "")
+    except W2vrnnError:
+        return ""
 
 
 def _export_lm(model: Any, output: FilePath, format: str, overwrite: bool) -> list[Path]:
     from w2vrnn.lm import arpa, loading, ngram, recurrent, torch_export
 
+    if format == "torch" and drafts.compression(output):
+        raise SettingsError("PyTorch cannot open a compressed file. Give a name that ends in .safetensors.")
     if isinstance(model, str | os.PathLike):
-        model = loading.as_model(model, RunSettings()) if info(model)["kind"] in ("lm", "ngram", "ARPA") else None
+        is_lm = _is_ngram_file(model) or info(model)["kind"] == "lm"
+        model = loading.as_model(model, {}) if is_lm else None
     if format == "arpa" and isinstance(model, ngram.NgramModel):
         arpa.write(model.codec, model.trie, output, overwrite)
     elif format == "torch" and isinstance(model, recurrent.RecurrentModel):
@@ -59,7 +85,7 @@ def info(model: FilePath | None = None) -> dict[str, Any]:
     if model is None:
         return _machine()
     if os.path.isfile(storage.require_path(model)) and not storage.is_model_file(model):
-        if b"\\data\\" in next(files.read_bytes(model), b"")[:10_000]:
+        if _is_ngram_file(model):
             from w2vrnn.lm import arpa
 
             codec, trie = arpa.read(model)

@@ -1,6 +1,7 @@
 """Pictures: a map of words, attention, and a training history. Needs the `plot` extra."""
 
 import itertools
+import os
 import unicodedata
 import warnings
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from w2vrnn import drafts, storage
+from w2vrnn import drafts, outputs, storage
 from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.embeddings.vectors import WordVectors, unit
@@ -23,7 +24,9 @@ FORMATS = ("png", "svg", "pdf")
 MOST_WORDS = 2000
 
 
-def _figure(width: float, height: float, output: FilePath) -> Any:
+def _figure(width: float, height: float, output: FilePath, model: object) -> Any:
+    with outputs.protected([output], [model] if isinstance(model, str | os.PathLike) else []):
+        pass
     if Path(output).suffix[1:].lower() not in FORMATS:
         raise SettingsError(f"A plot's name must end in .png, .svg or .pdf, unlike {output}.")
     figure = import_extra("matplotlib.figure", "Plotting").Figure((width, height), dpi=130, layout="constrained")
@@ -32,8 +35,16 @@ def _figure(width: float, height: float, output: FilePath) -> Any:
 
 
 def _save(figure: Any, output: FilePath, overwrite: bool) -> None:
+    """The picture grows to hold every label."""
     with drafts.replacing(output, overwrite) as draft:
-        figure.savefig(draft, format=Path(output).suffix[1:].lower())
+        figure.savefig(draft, format=Path(output).suffix[1:].lower(), bbox_inches="tight")
+
+
+def _label(word: str) -> str:
+    """Control characters, which no font draws and SVG forbids, are shown as Python writes them."""
+    return "".join(
+        ascii(each)[1:-1] if unicodedata.category(each) in ("Cc", "Cs", "Cn") else each for each in str(word)
+    )
 
 
 def _fonts_for(text: str) -> list[str]:
@@ -74,7 +85,7 @@ def plot_words(
     overwrite: bool = False,
 ) -> None:
     """Maps `words`, or the `top` most frequent that are not punctuation, by their first two principal components."""
-    figure = _figure(10, 8, output)
+    figure = _figure(10, 8, output, model)
     vectors = model if isinstance(model, WordVectors) else load_vectors(model)
     unpunctuated = (word for word in vectors if any(unicodedata.category(each)[0] != "P" for each in word))
     words = list(words) or list(itertools.islice(unpunctuated, min(max(top, 0), len(vectors))))
@@ -84,7 +95,8 @@ def plot_words(
     left, strengths, _ = np.linalg.svd(units - units.mean(axis=0), full_matrices=False)
     points = left[:, :2] * strengths[:2]
     axes = figure.subplots()
-    families = _fonts_for("".join(words))
+    names = list(map(_label, words))
+    families = _fonts_for("".join(names))
     axes.scatter(*points.T, s=10, color="tab:blue")
     axes.set(xticks=[], yticks=[], title="Word vectors, by their first two principal components")
     axes.margins(0.08)
@@ -98,9 +110,8 @@ def plot_words(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure.draw_without_rendering()
-        _place_apart(
-            [axes.annotate(word, point, (3, 3), in_layout=False, **style) for word, point in zip(words, points)]
-        )
+        figure.set_layout_engine("none")  # so that long labels widen the picture, and do not shrink the map
+        _place_apart([axes.annotate(name, point, (3, 3), **style) for name, point in zip(names, points)])
         _save(figure, output, overwrite)
 
 
@@ -121,9 +132,11 @@ def plot_attention(model: "Seq2seq | FilePath", output: FilePath, text: str, *, 
     """Shows where in `text` the model looks as it writes each token of its translation."""
     from w2vrnn.seq2seq.model import Seq2seq, load_seq2seq
 
-    figure = _figure(8, 5, output)
+    figure = _figure(8, 5, output, model)
     source, target, weights = (model if isinstance(model, Seq2seq) else load_seq2seq(model)).attention(text)
-    figure.set_size_inches(max(3 + len(source) / 3, 6), max(2 + len(target) / 3, 4))
+    source, target = (list(map(_label, tokens)) for tokens in (source, target))
+    widest_source, widest_target = (max(map(len, tokens)) / 8 for tokens in (source, target))  # in inches
+    figure.set_size_inches(max(2.5 + widest_target + len(source) / 3, 6), max(1.5 + widest_source + len(target) / 3, 4))
     axes = figure.subplots()
     style = {"fontfamily": _fonts_for("".join(source + target)), "parse_math": False, "usetex": False}
     figure.colorbar(axes.imshow(weights, cmap="Blues", vmin=0, vmax=1), label="attention", shrink=0.7)
@@ -135,7 +148,7 @@ def plot_attention(model: "Seq2seq | FilePath", output: FilePath, text: str, *, 
 
 def plot_training(model: FilePath, output: FilePath, *, overwrite: bool = False) -> None:
     """Draws the losses in a model's or a checkpoint's history."""
-    figure, file = _figure(7, 4.5, output), storage.load(model)
+    figure, file = _figure(7, 4.5, output, model), storage.load(model)
     if not (history := file.metadata.get("history")):
         raise W2vrnnError(f"{model} has no training history.")
     axes = figure.subplots()

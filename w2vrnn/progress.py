@@ -45,6 +45,28 @@ def listening(new: Listener) -> Iterator[None]:
 
 
 @contextmanager
+def before_each_report(check: Callable[[], None]) -> Iterator[None]:
+    """Inside the block, `check` can end any long work by raising an error."""
+    inner = listener()
+
+    class Checked(Task):
+        def __init__(self, name: str, total: float | None, unit: str, done: float) -> None:
+            super().__init__(name, total, unit, done)
+            self.shown = inner(name, total, unit, done)
+
+        def advance(self, amount: float, **figures: float) -> None:
+            check()
+            self.done, self.shown.total = self.done + amount, self.total
+            self.shown.advance(amount, **figures)
+
+        def close(self) -> None:
+            self.shown.close()
+
+    with listening(Checked):
+        yield
+
+
+@contextmanager
 def task(name: str, total: float | None, unit: str, done: float = 0) -> Iterator[Task]:
     current = listener()(name, total, unit, done)
     try:
@@ -53,8 +75,14 @@ def task(name: str, total: float | None, unit: str, done: float = 0) -> Iterator
         current.close()
 
 
+def ending_signals() -> list[int]:
+    """SIGTERM, and the SIGHUP of a terminal that closes, unless nohup has turned that off."""
+    hangs_up = hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+    return [signal.SIGTERM, signal.SIGHUP] if hangs_up else [signal.SIGTERM]
+
+
 class StopRequest:
-    """True once Ctrl-C or SIGTERM has arrived."""
+    """True once Ctrl-C or an ending signal has arrived."""
 
     signal_number = 0
 
@@ -76,12 +104,12 @@ def deferred_stop(message: str = "Stopped.") -> Iterator[StopRequest]:
 
     def note(number: int, frame: FrameType | None) -> None:
         nonlocal arrived
-        if arrived:
+        if arrived and number != getattr(signal, "SIGHUP", None):  # both the terminal and the shell send that
             raise request.error("Stopped.")
         arrived, request.signal_number = True, number
 
     in_main = threading.current_thread() is threading.main_thread()
-    previous = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if in_main}
+    previous = {number: signal.signal(number, note) for number in (signal.SIGINT, *ending_signals()) if in_main}
     try:
         yield request
     finally:

@@ -22,8 +22,9 @@ DURATION_PART = r"(\d+(?:\.\d*)?)\s*([smhd]|$)"
 def setting(default: Any, help: str, **details: Any) -> Any:
     """Declares a field of a `Settings` class, of type bool, int, float or str, or one of those or None.
 
-    `details` may hold `choices`, the bounds `at_least`, `above`, `at_most` and `below`, and for the command
-    line `flags` (such as "--lowercase/--keep-case"), `metavar`, and `shown` (words for a default of None).
+    `details` may hold `choices`, the bounds `at_least`, `above`, `at_most` and `below`, and `several` for a field
+    that becomes a tuple. For the command line there are `flags` (such as "--lowercase/--keep-case"), `metavar`,
+    `shown` (words for a default of None), and `bare` (the value of the flag by itself).
     """
     return dataclasses.field(default=default, metadata={"help": help, **details})
 
@@ -42,7 +43,11 @@ class Settings:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
-            if value is not None or field.default is not None:
+            if field.metadata.get("several") and value is not None:
+                values = value if isinstance(value, list | tuple) else [value]
+                checked = tuple(_checked(field, str(each) if type(each) is int else each) for each in values)
+                object.__setattr__(self, field.name, checked or None)
+            elif value is not None or field.default is not None:
                 object.__setattr__(self, field.name, _checked(field, value))
 
 
@@ -103,7 +108,7 @@ def seconds(duration: str) -> float:
 
 @dataclass(frozen=True)
 class RunSettings(Settings):
-    threads: int | None = setting(None, "CPU threads.", at_least=1, at_most=1024, shown="the cores available")
+    threads: int | None = setting(None, "CPU threads.", at_least=1, at_most=1024, shown="the physical cores available")
     seed: int = setting(1, "Seed of every random choice.", at_least=0, below=2**32)
     device: str = setting("cpu", "Where the arithmetic runs.", choices=("cpu", "cuda"))
 

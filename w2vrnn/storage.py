@@ -19,7 +19,7 @@ from w2vrnn.drafts import FilePath, replacing
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.settings import Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 METADATA_KEY = "w2vrnn"
 DTYPES = {"F32": "<f4", "F64": "<f8", "I32": "<i4", "I64": "<i8", "U8": "u1", "U32": "<u4", "U64": "<u8"}
 
@@ -144,7 +144,20 @@ def load(path: FilePath, *kinds: str, mapped: bool = True) -> ModelFile:
         parts = [metadata.get("settings", {}), metadata.get("training", {}), *metadata.get("history", [])]
         if version < 1 or not all(isinstance(part, dict) for part in parts):
             raise file.damaged("its description is malformed")
+        for older in range(version, FORMAT_VERSION):
+            MIGRATIONS[older](metadata)
     return file
+
+
+def _keep_first_word_rules(metadata: dict[str, Any]) -> None:
+    """Format 1 knew one way to split words, and so did not name it. A seq2seq model has a second tokeniser."""
+    for part in metadata, metadata.get("source", {}):
+        if "tokenizer" in part:
+            part["word_rules"] = 1
+
+
+MIGRATIONS = {1: _keep_first_word_rules}
+"""Each changes the metadata of its format into that of the next."""
 
 
 def _tensors(path: Path, mapped: bool) -> dict[str, np.ndarray]:

@@ -6,7 +6,9 @@ import pytest
 
 import w2vrnn
 from w2vrnn.errors import Interrupted, W2vrnnError
-from w2vrnn.text import labelled, tales
+from w2vrnn.text import tales
+from w2vrnn.text.reading.columns import Chooser
+from w2vrnn.text.reading.examples import read_labelled
 from w2vrnn.text.settings import ReadSettings
 
 LINES = tales.split("tales-en.toml", "train")[:900]
@@ -53,7 +55,9 @@ def test_the_report_by_hand_with_an_unseen_label(cli_json, cli):
 )
 def test_every_form_gives_the_same_examples(name, text):
     Path(name).write_text(text)
-    assert [(" ".join(a.split()), b) for a, b in labelled.read_labelled(name, ReadSettings(), None)] == [
+    assert [
+        (" ".join(a.split()), b.strip()) for a, b, *_ in read_labelled(name, ReadSettings(), Chooser(text=(), label=()))
+    ] == [
         ("one two", "1"),
         ("", "0"),
     ]
@@ -62,8 +66,8 @@ def test_every_form_gives_the_same_examples(name, text):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("text,label\na,1\nb,\n", "1 examples have no label, the first being number 2"),
-        ("words,kind\na,1\n", "--text-column NAME.*words, kind"),
+        ("text,label\na,1\nb,\n", "line 3: the label is missing"),
+        ("words,kind\na,1\n", "--label-column NAME.*words, kind"),
         ("__label__a __label__b x\n", "line 1: expected one __label__, but found 2"),
         ("__label__a x\ny\n", "line 2"),
         ("text,label\na,1\nb,1\n", "1 different labels"),

@@ -19,7 +19,8 @@ from w2vrnn.embeddings.distributed import damping
 
 LAUNCHER = shutil.which("mpiexec.gforker", path=sysconfig.get_path("scripts"))
 pytestmark = pytest.mark.skipif(not LAUNCHER, reason="needs the mpich wheel")
-LM = "train-lm c.txt --hidden 16 --dim 8 --layers 2 --batch-size 5 --bptt 7 --noise-words 20 --dropout 0 --threads 1"
+LM = "train-lm c.txt --hidden 16 --dim 8 --layers 2 --batch-size 5 --bptt 7 --noise-words 20 --dropout 0"
+LM += " --threads 1 --precision float32"
 
 
 def launch(*programs):
@@ -82,7 +83,7 @@ def test_a_rank_that_fails_or_differs_ends_the_job():
         _, messages = finish(launch((1, LM), (1, LM.replace("c.txt", name))), fails=True)
         assert "Rank 1 on" in messages
         assert cause in messages
-    assert not list(Path("models").iterdir())
+    assert not list(Path("models").glob("[!.]*"))
 
 
 def rank_processes(launcher):

@@ -124,9 +124,12 @@ def test_folders_patterns_and_tables_give_their_text(run, line):
     for name, text in ("a.txt", first), ("b.txt", "\n".join(rest)), (".DS_Store", "\0"), (".git/HEAD", "ref"):
         Path("folder", name).write_text(text, "utf-8")
     Path("t.tsv").write_text("id\tdocument\n" + "".join(f"7\t{each}\n" for each in TEXT.splitlines()), "utf-8")
-    for source in "folder", "folder/*.txt", "t.tsv --text-column document":
+    for source in "folder", "folder/*.txt", "t.tsv --text-column document", "t.tsv":
         assert run(line.format(source)) == expected, source
-    assert "id, document" in run(line.format("t.tsv"), code=1)
+    Path("two.tsv").write_text(
+        "question\treply\n" + "".join(f"{each}\t{each}\n" for each in TEXT.splitlines()), "utf-8"
+    )
+    assert "question, reply" in run(line.format("two.tsv"), code=1)
 
 
 @each(WRITERS)

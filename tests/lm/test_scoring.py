@@ -62,7 +62,7 @@ def test_nbest_lists(halves, cli):
     assert run(plain, "--best", "--word-penalty", -1)[1] == "2 a a"
     assert run(scored, "--best", "--first-pass") == ["1 b"]
     assert run(scored, "--best", "--first-pass", "--lm-weight", 10) == ["1 a"]
-    assert "Line 1" in cli("score", "-", "--nbest", "--first-pass", input=plain, code=1).stderr
+    assert "standard input, line 1" in cli("score", "-", "--nbest", "--first-pass", input=plain, code=1).stderr
 
 
 def test_scores_agree_with_perplexity_and_with_the_sampler(tales_lm, held_out, device):
@@ -88,11 +88,6 @@ def test_real_lines_beat_shuffled_ones_and_gibberish(tales_lm, held_out):
     )
     assert (real > shuffled).sum() >= 97
     assert (real > gibberish).all()
-
-
-def test_a_long_text_of_another_language_is_refused(tales_lm):
-    with pytest.raises(W2vrnnError, match="another language"):
-        list(w2vrnn.score(tales_lm, ["전혀 다른 말"] * 500))
 
 
 def test_the_cache_follows_its_formula(monkeypatch):

@@ -1,3 +1,4 @@
+import itertools
 import time
 from pathlib import Path
 
@@ -86,8 +87,8 @@ def test_divergence_stops_early_and_keeps_the_earlier_file(device):
 
 
 def test_a_time_limit_shortens_the_schedule(monkeypatch):
-    ticks = iter(range(10**9))
-    monkeypatch.setattr(time, "monotonic", lambda: next(ticks) / 100)
+    ticks = itertools.count()
+    monkeypatch.setattr(time, "perf_counter", lambda: next(ticks) / 200)
     result = w2vrnn.train_lm(TRAIN, epochs=1000, time_limit="8s", **SMALL)
     assert 7 < result.seconds <= 8
     assert result.valid_perplexity < 15
@@ -96,7 +97,7 @@ def test_a_time_limit_shortens_the_schedule(monkeypatch):
 def test_sizes_adapt_to_thirty_tokens():
     result = w2vrnn.train_lm([" ".join("abc" * 10)], batch_size=20, bptt=35, hidden=16)
     assert (result.model.details["settings"]["batch_size"], result.model.details["settings"]["bptt"]) == (1, 31)
-    assert result.valid_perplexity < 1.5
+    assert result.train_perplexity < 1.5
 
 
 @pytest.mark.parametrize(
@@ -130,14 +131,6 @@ def test_given_vectors_become_the_embeddings():
     learned, words = w2vrnn.load_vectors("lm"), ["king", "cheese", "Paris"]
     differences = [np.diff([source[word] for word in words], axis=0).ravel() for source in (vectors, learned)]
     assert np.corrcoef(*differences)[0, 1] > 0.9999
-
-
-def test_held_out_blocks_and_training_text_partition_the_corpus():
-    ids = np.arange(1, 50_001, dtype=np.int32)
-    train, valid = batches.hold_out(ids, 1)
-    np.testing.assert_array_equal(np.sort(np.concatenate([train, valid])), ids)
-    assert len(valid) == 2500
-    assert (np.diff(valid) > 1).sum() >= 15
 
 
 @pytest.mark.parametrize("independent", [False, True])

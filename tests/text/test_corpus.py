@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 
 import w2vrnn
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.text import corpus, files, numbering, prepare, tales
+from w2vrnn.text import corpus, numbering, prepare, purposes, tales
+from w2vrnn.text.reading import files
 from w2vrnn.text.settings import TextSettings
 from w2vrnn.text.tokenizers import TOKENIZERS
 
 
-def tokens(lines, purpose=prepare.COUNTING, **options):
+def tokens(lines, purpose=purposes.COUNTING, **options):
     encoded = prepare.prepare(lines, TextSettings(**options), purpose)
     return [encoded.codec.vocabulary.words[n] for n in encoded.ids]
 
@@ -60,7 +61,7 @@ def test_counts_are_exact_and_ties_go_to_the_first_seen(cli_json):
 def test_a_large_corpus_is_mapped_and_counted_exactly(monkeypatch):
     monkeypatch.setattr(corpus, "IDS_IN_MEMORY", 1000)
     words = [f"word{n}" for n in np.random.default_rng(0).zipf(1.3, 400_000)]
-    encoded = prepare.prepare([" ".join(words)], TextSettings(), prepare.COUNTING)
+    encoded = prepare.prepare([" ".join(words)], TextSettings(), purposes.COUNTING)
     vocabulary = encoded.codec.vocabulary
     assert isinstance(encoded.ids.base, np.memmap)
     assert [vocabulary.words[n] for n in encoded.ids[:-1]] == words
@@ -71,7 +72,7 @@ def test_a_vocabulary_file_fixes_the_words_or_is_refused():
     w2vrnn.build_vocab(["a b"], "chars", tokenizer="char")
     assert tokens(["b ac"], vocab="chars", tokenizer="char") == ["b", " ", "a", "<unk>", "<eos>"]
     with pytest.raises(W2vrnnError, match="another text or tokeniser"):
-        tokens(["x y z a"], prepare.LANGUAGE_MODEL, vocab="chars")
+        tokens(["x y z a"], purposes.LANGUAGE_MODEL, vocab="chars")
 
 
 def test_auto_leaves_whole_words_only_where_they_fail():
@@ -84,19 +85,19 @@ def test_auto_leaves_whole_words_only_where_they_fail():
         encoded = prepare.prepare(lines, TextSettings(), purpose)
         return encoded.codec.tokenizer.name, encoded.codec.tokenizer.lowercase, encoded.wants_subwords
 
-    assert choice(english, prepare.LANGUAGE_MODEL) == ("word", False, False)
-    assert choice(english, prepare.EMBEDDINGS) == ("word", True, False)
-    assert choice(spaced, prepare.LANGUAGE_MODEL) == ("char", False, False)
-    assert choice(spaced, prepare.EMBEDDINGS) == ("word", True, True)
-    assert choice(unspaced, prepare.EMBEDDINGS) == ("char", False, False)
+    assert choice(english, purposes.LANGUAGE_MODEL) == ("word", False, False)
+    assert choice(english, purposes.EMBEDDINGS) == ("word", True, False)
+    assert choice(spaced, purposes.LANGUAGE_MODEL) == ("char", False, False)
+    assert choice(spaced, purposes.EMBEDDINGS) == ("word", True, True)
+    assert choice(unspaced, purposes.EMBEDDINGS) == ("char", False, False)
 
 
 def test_auto_keeps_words_for_short_latin_text_and_for_given_vectors():
     lines = [f"the cat sat w{n}" for n in range(900)]  # a quarter of the words are unknown
-    assert prepare.prepare(lines, TextSettings(), prepare.LANGUAGE_MODEL).codec.tokenizer.name == "word"
+    assert prepare.prepare(lines, TextSettings(), purposes.LANGUAGE_MODEL).codec.tokenizer.name == "word"
     korean = [f"나는 그리고 너는 단어{n}" for n in range(900)]
-    assert prepare.prepare(korean, TextSettings(), prepare.LANGUAGE_MODEL).codec.tokenizer.name == "char"
-    assert prepare.prepare(korean, TextSettings(), prepare.LANGUAGE_MODEL, (None, [])).codec.tokenizer.name == "word"
+    assert prepare.prepare(korean, TextSettings(), purposes.LANGUAGE_MODEL).codec.tokenizer.name == "char"
+    assert prepare.prepare(korean, TextSettings(), purposes.LANGUAGE_MODEL, (None, [])).codec.tokenizer.name == "word"
 
 
 def test_memory_does_not_grow_with_a_line(monkeypatch):

@@ -13,7 +13,8 @@ import pytest
 
 import w2vrnn
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.text import files, paragraphs, sources, tales
+from w2vrnn.text import tales
+from w2vrnn.text.reading import files, paragraphs, sources
 from w2vrnn.text.settings import ReadSettings
 
 CLEAN = "나 는\n나 도\n"
@@ -106,10 +107,10 @@ TABLES = {
 
 @pytest.mark.parametrize("name", TABLES)
 def test_a_table_gives_one_column_or_lists_them(name):
-    assert read(TABLES[name], name, text_column="text").split("\n")[:-1] == TEXTS
-    for options in {}, {"text_column": "review"}:
-        with pytest.raises(W2vrnnError, match=r"(?i)id, text"):
-            read(TABLES[name], name, **options)
+    for options in {}, {"text_column": "text"}:
+        assert read(TABLES[name], name, **options).split("\n")[:-1] == TEXTS
+    with pytest.raises(W2vrnnError, match=r"(?i)id, text"):
+        read(TABLES[name], name, text_column="review")
 
 
 def test_stray_quotes_in_tsv_swallow_no_rows():
@@ -122,12 +123,9 @@ def test_an_ambiguous_csv_row_is_refused_with_its_line(text, line):
         read(text, "t.csv", text_column="text")
 
 
-@pytest.mark.parametrize(
-    "text", ["1,good film,1\n2,bad,0\n3,so so,1\n", 'id,text (raw)\n1,"a\nb\nc"\n2,"d\ne\nf"\n3,g\n']
-)
-def test_a_table_is_recognised_whatever_its_name(text):
-    with pytest.raises(W2vrnnError, match="is a table"):
-        read(text)
+def test_a_table_is_recognised_whatever_its_name():
+    assert read("1,good film,1\n2,bad,0\n3,so so,1\n") == "good film\nbad\nso so\n"
+    assert read('id,text (raw)\n1,"a\nb\nc"\n2,"d\ne\nf"\n3,g\n') == "a b c\nd e f\ng\n"
 
 
 def test_a_quoted_empty_text_is_a_row_and_a_repeated_header_is_not():

@@ -1,6 +1,6 @@
 """Labelled sequences and bags, and their batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,11 +11,12 @@ from w2vrnn.embeddings import subwords
 from w2vrnn.nn.encoder import layout
 from w2vrnn.nn.examples import padded
 from w2vrnn.nn.training import Batch
+from w2vrnn.text.reading.blocks import whole_words
 from w2vrnn.text.tokenizers import Tokenizer
 
 BUCKET_BITS = 21
 CHARACTER_LENGTHS = range(1, 5)
-TEXTS_AT_ONCE = 5000
+TEXTS_AT_ONCE, CHARACTERS_AT_ONCE = 5000, 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,10 @@ class Sequences:
     @cached_property
     def lengths(self) -> np.ndarray:
         return np.array(list(map(len, self.items)))
+
+    @property
+    def size(self) -> int:
+        return len(self.items)
 
     def batch(self, rows: np.ndarray, multiple: int) -> Batch:
         ids, lengths = padded([self.items[row] for row in rows], multiple)
@@ -57,24 +62,56 @@ class Bags(Sequences):
         return Batch(inputs, len(rows))
 
 
+def in_groups(texts: Sequence[str], most_texts: int, most_characters: int) -> Iterator[Sequence[str]]:
+    """Runs of texts within both limits. A longer text comes by itself."""
+    first = size = 0
+    for place, text in enumerate(texts):
+        size += len(text)
+        if place > first and (size > most_characters or place - first == most_texts):
+            yield texts[first:place]
+            first, size = place, len(text)
+    if len(texts):
+        yield texts[first:]
+
+
 def hashed_bags(texts: Sequence[str], tokenizer: Tokenizer) -> list[np.ndarray]:
     """The distinct hashes of each text's words, pairs of words, and runs of 1 to 4 characters."""
     bags = []
-    for start in range(0, len(texts), TEXTS_AT_ONCE):
-        some = [tokenizer.tokens(" ".join(text.split())) for text in texts[start : start + TEXTS_AT_ONCE]]
-        tokens = [token for each in some for token in each]
-        owners = np.repeat(np.arange(len(some)), list(map(len, some)))
-        words = subwords.word_hashes(tokens)
-        inside = owners[1:] == owners[:-1]
-        pairs = words[:-1][inside] * np.uint32(0x01000193) + words[1:][inside]
-        run_owners, runs = subwords.ngram_hashes(list(map(" ".join, some)), CHARACTER_LENGTHS, jamo=False)
-        buckets = np.concatenate([words, pairs, runs]) * np.uint32(0x9E3779B1) >> np.uint32(32 - BUCKET_BITS)
-        keys = np.sort(np.concatenate([owners, owners[1:][inside], run_owners]) << BUCKET_BITS | buckets)
-        keys = keys[np.diff(keys, prepend=-1) > 0]
-        bags += np.split(
-            (keys & 2**BUCKET_BITS - 1).astype(np.int32), np.searchsorted(keys, np.arange(1, len(some)) << BUCKET_BITS)
-        )
+    for some in in_groups(texts, TEXTS_AT_ONCE, CHARACTERS_AT_ONCE):
+        if len(some[0]) > CHARACTERS_AT_ONCE:
+            bags.append(_long_bag(some[0], tokenizer))
+        else:
+            tokens = [tokenizer.tokens(" ".join(text.split())) for text in some]
+            bags += _bags(tokens, [f"<{' '.join(each)}>" for each in tokens])
     return bags
+
+
+def _bags(token_lists: list[list[str]], spelled: list[str]) -> list[np.ndarray]:
+    """`spelled` has each text as the characters that its runs are taken from."""
+    owners = np.repeat(np.arange(len(token_lists)), list(map(len, token_lists)))
+    words = subwords.word_hashes([token for tokens in token_lists for token in tokens])
+    inside = owners[1:] == owners[:-1]
+    pairs = words[:-1][inside] * np.uint32(0x01000193) + words[1:][inside]
+    run_owners, runs = subwords.run_hashes(spelled, CHARACTER_LENGTHS)
+    buckets = (np.concatenate([words, pairs, runs]) * np.uint32(0x9E3779B1)) >> np.uint32(32 - BUCKET_BITS)
+    keys = np.sort((np.concatenate([owners, owners[1:][inside], run_owners]) << BUCKET_BITS) | buckets)
+    keys = keys[np.diff(keys, prepend=-1) > 0]
+    starts = np.searchsorted(keys, np.arange(1, len(token_lists)) << BUCKET_BITS)
+    return np.split((keys & (2**BUCKET_BITS - 1)).astype(np.int32), starts)
+
+
+def _long_bag(text: str, tokenizer: Tokenizer) -> np.ndarray:
+    """A piece at a time, each with the end of the piece before it, so that memory stays small."""
+    present = np.zeros(2**BUCKET_BITS, bool)
+    last_token: list[str] = []
+    spelled = "<"
+    for piece in whole_words([text], CHARACTERS_AT_ONCE):
+        if tokens := tokenizer.tokens(" ".join(piece.split())):
+            spelled = spelled[-CHARACTER_LENGTHS[-1] :] + (" " if last_token else "") + " ".join(tokens)
+            present[_bags([last_token + tokens], [spelled])[0]] = True
+            last_token = tokens[-1:]
+    present[_bags([[]], [spelled[-CHARACTER_LENGTHS[-1] :] + ">"])[0]] = True
+    return np.flatnonzero(present).astype(np.int32)
 
 
 def frequent_buckets(bags: Sequence[np.ndarray], min_count: int) -> np.ndarray:

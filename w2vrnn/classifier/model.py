@@ -1,6 +1,6 @@
 """A trained text classifier: its file, its answers, and how good they are."""
 
-import itertools
+import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,27 +8,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from w2vrnn import storage
-from w2vrnn.classifier import examples
+from w2vrnn.classifier import examples, reports
 from w2vrnn.classifier.network import BagNetwork, Network, RecurrentNetwork
+from w2vrnn.classifier.reports import Report
 from w2vrnn.classifier.settings import ClassifierSettings
 from w2vrnn.compute.arrays import ArrayOps
-from w2vrnn.compute.backends import backend
+from w2vrnn.compute.backends import as_asked, backend
 from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError
 from w2vrnn.nn.decoding import log_softmax
 from w2vrnn.nn.examples import by_length
 from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings, split_options
-from w2vrnn.text import labelled, sources
 from w2vrnn.text.codec import Codec, Stored, restore_tokenizer, store_tokenizer
-from w2vrnn.text.sequences import LineEncoder, known_batches
+from w2vrnn.text.reading import labels, markup, sources
+from w2vrnn.text.reading.sources import Source
+from w2vrnn.text.sequences import ForeignLines, LineEncoder
 from w2vrnn.text.settings import ReadSettings
-from w2vrnn.text.sources import Source
 from w2vrnn.text.tokenizers import Tokenizer
 
 KIND = "classifier"
-MOST_TOKENS = 10_000
+MOST_TOKENS, MOST_CHARACTERS = 10_000, 1_000_000  # that the recurrent network reads of a text
 BATCH_SIZE = 128
+PROBABILITIES_AT_ONCE, CHARACTERS_AT_ONCE = 1 << 22, 1 << 21
 
 
 def outputs(network: Network, ops: ArrayOps, data: examples.Sequences) -> np.ndarray:
@@ -48,8 +50,10 @@ class TokenReader:
         self.size = len(codec.vocabulary)
         self.encode = LineEncoder(codec)
 
-    def __call__(self, texts: Sequence[str], targets: np.ndarray) -> examples.Sequences:
-        items = self.encode(texts)
+    def __call__(
+        self, texts: Sequence[str], targets: np.ndarray, foreign: ForeignLines | None = None
+    ) -> examples.Sequences:
+        items = self.encode([text[:MOST_CHARACTERS] for text in texts], foreign)
         if long := sum(len(item) > MOST_TOKENS for item in items):
             log.warning(
                 "Only the first %s tokens of a text are read, and %d texts are longer.", f"{MOST_TOKENS:,}", long
@@ -69,7 +73,9 @@ class BagReader:
         self.size = len(buckets)
         self.rows = examples.bucket_rows(buckets)
 
-    def __call__(self, texts: Sequence[str], targets: np.ndarray) -> examples.Sequences:
+    def __call__(
+        self, texts: Sequence[str], targets: np.ndarray, foreign: ForeignLines | None = None
+    ) -> examples.Sequences:
         return examples.Bags(examples.known_features(examples.hashed_bags(texts, self.tokenizer), self.rows), targets)
 
     def stored(self) -> Stored:
@@ -81,22 +87,9 @@ def build_network(settings: ClassifierSettings, words: int, classes: int) -> Net
     return (BagNetwork if settings.arch == "bow" else RecurrentNetwork)(settings, words, classes)
 
 
-@dataclass(frozen=True)
-class ClassScore:
-    precision: float
-    recall: float
-    f1: float
-    examples: int
-
-
-@dataclass(frozen=True)
-class Report:
-    accuracy: float
-    classes: dict[str, ClassScore]
-    confusion: list[list[int]]
-    """A row for each true label and a column for each answer, in the order of `classes`."""
-    unseen_labels: list[str]
-    """Those that training never saw. Their examples count as wrong."""
+class Answer(NamedTuple):
+    label: str
+    probability: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,26 +107,33 @@ class Classifier:
         """(texts, labels)"""
         if isinstance(texts, str):
             raise SettingsError("Give a list of texts, not one string.")
-        data = self.reader(texts, np.zeros(len(texts), np.int32))
+        return self._probabilities(list(texts))
+
+    def _probabilities(self, texts: Sequence[str], foreign: ForeignLines | None = None) -> np.ndarray:
+        data = self.reader(texts, np.zeros(len(texts), np.int32), foreign)
         return np.exp(log_softmax(outputs(self.network, self.ops, data).astype(np.float64)))
 
-    def evaluate(self, pairs: Sequence[tuple[str, str]]) -> Report:
-        unseen = sorted({label for _, label in pairs} - set(self.labels))
-        if unseen:
+    def answers(self, texts: Sequence[str], foreign: ForeignLines | None = None) -> Iterator[Answer]:
+        """Each text's likeliest label."""
+        for some in examples.in_groups(texts, PROBABILITIES_AT_ONCE // len(self.labels), CHARACTERS_AT_ONCE):
+            rows = self._probabilities(some, foreign)
+            for best, probability in zip(rows.argmax(axis=1).tolist(), rows.max(axis=1).tolist()):
+                yield Answer(self.labels[best], probability)
+
+    def evaluate(self, pairs: Sequence[Sequence[Any]]) -> Report:
+        """Of (text, label) pairs. A label counts as the model's that means the same, as 1.0 does 1."""
+        if not (pairs := list(pairs)):
+            raise SettingsError("Give at least one pair of a text and its label.")
+        written, known = [str(pair[1]) for pair in pairs], set(self.labels)
+        spellings = labels.spellings(written) | labels.spellings(self.labels)
+        true = {label: label if label in known else spellings[labels.meaning(label)] for label in set(written)}
+        foreign = ForeignLines()
+        answers = [answer.label for answer in self.answers([pair[0] for pair in pairs], foreign)]
+        foreign.report("examples")
+        report = reports.compare([true[label] for label in written], answers, self.labels)
+        if unseen := report.unseen_labels:
             log.warning("Training never saw these labels, so their examples count as wrong: %s", ", ".join(unseen[:10]))
-        index = dict(zip([*self.labels, *unseen], itertools.count()))
-        confusion = np.zeros((len(index), len(index)), int)
-        np.add.at(
-            confusion,
-            ([index[label] for _, label in pairs], self.probabilities([text for text, _ in pairs]).argmax(axis=1)),
-            1,
-        )
-        columns = (column.tolist() for column in (confusion.diagonal(), confusion.sum(axis=0), confusion.sum(axis=1)))
-        scores = [
-            ClassScore(right / max(said, 1), right / max(true, 1), 2 * right / max(said + true, 1), true)
-            for right, said, true in zip(*columns)
-        ]
-        return Report(float(confusion.trace() / len(pairs)), dict(zip(index, scores)), confusion.tolist(), unseen)
+        return report
 
     def save(self, path: FilePath, overwrite: bool = False) -> None:
         metadata, tensors = self.reader.stored()
@@ -152,30 +152,29 @@ def load_classifier(path: FilePath, **options: Any) -> Classifier:
     file = storage.load(path, KIND)
     settings = file.settings(ClassifierSettings, optional=("embeddings", "init_from", "label_column"))
     with file.reading():
-        labels, reader = [str(label) for label in file.metadata["labels"]], None
+        names, reader = [str(label) for label in file.metadata["labels"]], None
         if settings.arch == "bow":
             reader = BagReader(restore_tokenizer(file), file.tensor("buckets", (None,), np.int32))
         chosen = reader or TokenReader(Codec.restore(file))
-        if not (labels and chosen.size):
+        if not (names and chosen.size):
             raise file.damaged("it has no labels or no features")
-    network = build_network(settings, chosen.size, len(labels))
+    network = build_network(settings, chosen.size, len(names))
     network.parameters.load(ops, file)
-    return Classifier(labels, chosen, network, ops, file.details())
-
-
-class Answer(NamedTuple):
-    label: str
-    probability: float
+    return Classifier(names, chosen, network, ops, file.details())
 
 
 def classify(model: Classifier | FilePath, text: Source, **options: Any) -> Iterator[Answer]:
     """Each line's likeliest label, in order; `__label__` tokens are ignored. Options: `ReadSettings`, `RunSettings`."""
     reading, run = split_options(options, ReadSettings, RunSettings)
-    opened = model if isinstance(model, Classifier) else load_classifier(model, **vars(run))
-    batches = (list(map(labelled.without_labels, lines)) for lines in sources.line_batches(text, reading))
-    known = known_batches(opened.reader.codec, batches) if isinstance(opened.reader, TokenReader) else batches
-    return (
-        Answer(opened.labels[best], probability)
-        for rows in map(opened.probabilities, known)
-        for best, probability in zip(rows.argmax(axis=1).tolist(), rows.max(axis=1).tolist())
-    )
+    if isinstance(model, Classifier):
+        opened = dataclasses.replace(model, ops=as_asked(model.ops, options))
+    else:
+        opened = load_classifier(model, **vars(run))
+
+    def answers() -> Iterator[Answer]:
+        foreign = ForeignLines()
+        for lines in sources.line_batches(text, reading):
+            yield from opened.answers(list(map(markup.without_labels, lines.texts)), foreign)
+        foreign.report()
+
+    return answers()

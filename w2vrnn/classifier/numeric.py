@@ -4,24 +4,25 @@ import time
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from w2vrnn import storage
-from w2vrnn.checkpoints import Checkpoints
+from w2vrnn.classifier import windows
 from w2vrnn.classifier.examples import Sequences
 from w2vrnn.classifier.model import outputs
 from w2vrnn.classifier.network import RecurrentNetwork
 from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.compute.backends import backend
 from w2vrnn.drafts import FilePath
-from w2vrnn.errors import W2vrnnError
+from w2vrnn.errors import SettingsError, W2vrnnError
+from w2vrnn.nn import tasks
 from w2vrnn.nn.decoding import log_softmax
-from w2vrnn.nn.examples import ExampleJob, complete, hold_out
+from w2vrnn.nn.examples import ExampleJob
 from w2vrnn.nn.settings import Descent, Encoding
-from w2vrnn.nn.training import Trainer
+from w2vrnn.nn.tasks import Splits, Task
 from w2vrnn.settings import CheckpointSettings, RunSettings, inherit, split_options
 
 KIND = "sequences"
@@ -46,13 +47,29 @@ def _arrays(sequences: Sequence[ArrayLike], features: int | None = None) -> list
 
 
 def _scaling(values: np.ndarray) -> np.ndarray:
-    """Each column's mean, over its deviation."""
+    """Returns [mean, standard deviation] for each column."""
     deviations = values.std(axis=0)
     return np.stack([values.mean(axis=0), np.where(deviations > 0, deviations, 1)])
 
 
 def _scaled(values: np.ndarray, scaling: np.ndarray) -> np.ndarray:
     return ((values - scaling[0]) / scaling[1]).astype(np.float32)
+
+
+Data = tuple[Sequence[ArrayLike], ArrayLike]
+"""Sequences, and their targets."""
+
+
+class Example(NamedTuple):
+    sequence: np.ndarray
+    target: Any
+
+
+class Score(NamedTuple):
+    """Of classes or of numbers; the other figure is None."""
+
+    accuracy: float | None
+    mean_absolute_error: float | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,6 +85,19 @@ class SequenceModel:
 
     def __repr__(self) -> str:
         return f"<SequenceModel: {f'{len(self.classes):,} classes' if self.classes else 'numbers'}>"
+
+    @property
+    def valid(self) -> Score | None:
+        """None if nothing could be held out."""
+        return self._score("valid")
+
+    @property
+    def test(self) -> Score | None:
+        return self._score("test")
+
+    def _score(self, role: str) -> Score | None:
+        score = Score(*(self.details.get("training", {}).get(f"{role}_{name}") for name in Score._fields))
+        return None if score == (None, None) else score
 
     def _outputs(self, sequences: Sequence[ArrayLike]) -> np.ndarray:
         items = [_scaled(array, self.input_scaling) for array in _arrays(sequences, self.input_scaling.shape[1])]
@@ -117,65 +147,110 @@ def load_sequence_model(path: FilePath, **options: Any) -> SequenceModel:
     return SequenceModel(network, ops, classes, input_scaling, target_scaling, file.details())
 
 
+class SequenceTask(Task[Example, SequenceModel]):
+    hopeless_loss = 1e12  # an outlier's squared error can be huge
+
+    def __init__(self, given: list[Data | None], has_classes: bool, settings: Encoding) -> None:
+        """`given` has the training, validation and test data."""
+        self.given, self.has_classes, self.settings = given, has_classes, settings
+
+    def read(self) -> Splits[Example]:
+        train = self._examples(self.given[0], None)
+        valid, test = ([] if data is None else self._examples(data, train[0]) for data in self.given[1:])
+        self.classes = np.unique([example.target for example in train]).tolist() if self.has_classes else []
+        return Splits(train, valid, test)
+
+    def _examples(self, data: Any, like: Example | None) -> list[Example]:
+        if not isinstance(data, tuple | list) or len(data) != 2:
+            raise SettingsError("valid and test are each a tuple of sequences and their targets.")
+        arrays = _arrays(data[0], like.sequence.shape[1] if like else None)
+        targets = np.asarray(data[1], None if self.has_classes else np.float64)
+        if (
+            not 1 <= targets.ndim <= (1 if self.has_classes else 2)
+            or not 0 < len(targets) == len(arrays)
+            or (like and targets.shape[1:] != np.shape(like.target))
+            or (targets.dtype.kind == "f" and not np.isfinite(targets).all())
+        ):
+            raise W2vrnnError(
+                f"There are {len(arrays):,} sequences and targets of shape {targets.shape}. "
+                "Each needs one target, shaped as in training, and no NaN."
+            )
+        return list(map(Example, arrays, targets.tolist()))
+
+    def hold_out(self, examples: Sequence[Example], seed: int) -> tuple[np.ndarray, np.ndarray]:
+        return windows.split([example.sequence for example in examples], seed)
+
+    def overlap(self, train: Sequence[Example], other: Sequence[Example]) -> float:
+        return windows.overlap([example.sequence for example in train], [example.sequence for example in other])
+
+    def learn_encoding(self, splits: Splits[Example]) -> Sequences:
+        sequences, targets = zip(*splits.train)
+        self.input_scaling = _scaling(np.concatenate(sequences))
+        self.target_scaling = np.ones(2) if self.classes else _scaling(np.array(targets))
+        self.settings = inherit(self.settings, {"dim": self.input_scaling.shape[1]}, "The data")
+        return self.encode(splits.train)
+
+    def encode(self, examples: Sequence[Example]) -> Sequences:
+        if self.classes:
+            places = {name: place for place, name in enumerate(self.classes)}
+            if not (examples := [example for example in examples if example.target in places]):
+                raise W2vrnnError(
+                    f"No validation sequence has one of the training classes, such as {self.classes[0]!r}."
+                )
+            targets = np.array([places[example.target] for example in examples], np.int32)
+        else:
+            targets = _scaled(np.array([example.target for example in examples]), self.target_scaling)
+            targets = targets.reshape(len(examples), -1)
+        return Sequences([_scaled(example.sequence, self.input_scaling) for example in examples], targets)
+
+    def defaults(self, train: Sequences) -> dict[str, Any]:
+        return DEFAULTS
+
+    def network(self, settings: Encoding) -> RecurrentNetwork:
+        return _network(settings, self.classes, self.target_scaling)
+
+    def closing_size(self, splits: Splits[Example], job: ExampleJob) -> float:
+        return len(splits.valid) + len(splits.test)
+
+    def fingerprint(self, examples: Sequence[Example]) -> int:
+        sequences, targets = zip(*examples)
+        return zlib.crc32(np.concatenate(sequences).tobytes() + repr(targets).encode())
+
+    def initial_weights(self, network: RecurrentNetwork, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return network.initial_weights(rng)
+
+    def model(
+        self, network: RecurrentNetwork, ops: ArrayOps, details: dict[str, Any], splits: Splits[Example]
+    ) -> SequenceModel:
+        model = SequenceModel(network, ops, self.classes, self.input_scaling, self.target_scaling, details)
+        for role, examples in ("valid", splits.valid), ("test", splits.test):
+            if examples:
+                sequences, targets = zip(*examples)
+                found = model.predict(sequences)
+                if self.classes:
+                    details["training"][f"{role}_accuracy"] = float(np.mean(found == np.array(targets)))
+                else:
+                    details["training"][f"{role}_mean_absolute_error"] = float(np.abs(found - targets).mean())
+        return model
+
+
 def train_sequence_model(
     sequences: Sequence[ArrayLike],
     targets: ArrayLike,
     output: FilePath | None = None,
     *,
     classes: bool,
+    valid: Data | None = None,
+    test: Data | None = None,
     overwrite: bool = False,
     **options: Any,
 ) -> SequenceModel:
     """Learns a target for each (time, features) array: one of some `classes`, or else a number or a row of them.
 
+    `valid` and `test` are each a tuple of sequences and targets.
     Options: `Encoding`, `Descent`, `CheckpointSettings` and `RunSettings`.
     """
     began = time.perf_counter()
     settings, descent, saving, run = split_options(options, Encoding, Descent, CheckpointSettings, RunSettings)
-    checkpoints = Checkpoints(output, saving)
-    arrays = _arrays(sequences)
-    answers = np.asarray(targets, None if classes else np.float64)
-    if (
-        not 1 <= answers.ndim <= 2 - classes
-        or not 0 < len(answers) == len(arrays)
-        or (answers.dtype.kind == "f" and not np.isfinite(answers).all())
-    ):
-        raise W2vrnnError(
-            f"There are {len(arrays):,} sequences and targets of shape {answers.shape}. "
-            "Each needs one target, and no NaN."
-        )
-    rows = hold_out(len(arrays), run.seed)
-    scaling = _scaling(np.concatenate([arrays[row] for row in rows[0]]))
-    target_scaling = np.ones(2)
-    if classes:
-        names, places = np.unique(answers, return_inverse=True)
-        labels, answers = names.tolist(), places.astype(np.int32)
-    else:
-        labels, target_scaling = [], _scaling(answers[rows[0]])
-        answers = _scaled(answers, target_scaling).reshape(len(arrays), -1)
-    train, valid = (Sequences([_scaled(arrays[row], scaling) for row in each], answers[each]) for each in rows)
-
-    settings, descent = complete(
-        inherit(settings, {"dim": scaling.shape[1]}, "The data"), descent, DEFAULTS, len(rows[0])
-    )
-    network = _network(settings, labels, target_scaling)
-    described = vars(settings) | vars(descent)
-    job = ExampleJob(network, train, valid, settings.batch_size, descent.precision, run)
-    job.hopeless_loss = 1e12  # an outlier's squared error can be huge
-    identity = {
-        "examples": zlib.crc32(np.concatenate(arrays).tobytes() + answers.tobytes()),
-        "seed": run.seed,
-    } | described
-    record = Trainer(job, descent, checkpoints, began).fit(
-        identity, lambda: network.initial_weights(np.random.default_rng(run.seed))
-    )
-    model = SequenceModel(
-        network,
-        backend(run, frozen=True),
-        labels,
-        scaling,
-        target_scaling,
-        {"settings": described, "history": record.history},
-    )
-    checkpoints.finish(model.save, overwrite)
-    return model
+    task = SequenceTask([(sequences, targets), valid, test], classes, settings)
+    return tasks.train(task, output, overwrite, descent, saving, run, began).model

@@ -18,5 +18,5 @@ class ClassifierSettings(Encoding):
         None, "A language model to start from, with its tokeniser and sizes.", metavar="FILE"
     )
     label_column: str | None = setting(
-        None, "Column of the labels, by name or number.", metavar="NAME", shown="label, class or the like"
+        None, "Column of the labels, by name or number.", metavar="NAME", shown="the one column of labels"
     )

@@ -1,40 +1,42 @@
 """Training a text classifier."""
 
-import dataclasses
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from w2vrnn import storage
-from w2vrnn.checkpoints import Checkpoints
+from w2vrnn import outputs, storage
 from w2vrnn.classifier import examples
-from w2vrnn.classifier.model import BagReader, Classifier, Report, TokenReader, build_network
+from w2vrnn.classifier.model import BagReader, Classifier, TokenReader, build_network
+from w2vrnn.classifier.network import Network
+from w2vrnn.classifier.reports import Report
 from w2vrnn.classifier.settings import ClassifierSettings
-from w2vrnn.compute.backends import backend
+from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.lm import recurrent, starting
 from w2vrnn.lm.settings import Architecture
-from w2vrnn.nn.examples import ExampleJob, complete, hold_out
+from w2vrnn.nn import tasks
+from w2vrnn.nn.examples import ExampleJob
 from w2vrnn.nn.settings import Descent
-from w2vrnn.nn.training import Trainer
+from w2vrnn.nn.tasks import Splits, TextTask
 from w2vrnn.progress import log
 from w2vrnn.settings import CheckpointSettings, RunSettings, inherit, split_options
-from w2vrnn.text import datasets, labelled, prepare, sequences
+from w2vrnn.text import datasets, prepare, purposes, sequences
 from w2vrnn.text.codec import Codec
-from w2vrnn.text.labelled import Pairs
+from w2vrnn.text.reading import labels, sources
+from w2vrnn.text.reading.columns import Chooser
+from w2vrnn.text.reading.examples import Example, Pairs, read_labelled
 from w2vrnn.text.settings import TextSettings
 from w2vrnn.text.tokenizers import Tokenizer, WordTokenizer
 
 MOST_LABELS = 10_000
 TOTALS = "", "total", "합계"
 VECTOR_DEVIATION = 0.3  # large beside the learning rate, so that few examples change the vectors little
-PURPOSE = dataclasses.replace(prepare.LANGUAGE_MODEL, min_counts=(1, 2, 2), folds_case=True)
 
 
 def _defaults(settings: ClassifierSettings, count: int, classes: int) -> dict[str, Any]:
@@ -68,7 +70,7 @@ class _Start:
         self.weights: dict[str, np.ndarray] = {}
         if self.vectors:
             self.settings = inherit(settings, {"dim": self.vectors.dim}, str(settings.embeddings))
-            self.base = self.vectors.tokenizer if self.vectors.details else None, self.vectors.words[:50_000]
+            self.base = self.vectors.trained_tokenizer, self.vectors.words[:50_000]
         if settings.init_from:
             file = storage.load(settings.init_from, recurrent.KIND)
             architecture, codec = file.settings(Architecture), Codec.restore(file)
@@ -88,58 +90,130 @@ class _Start:
             weights |= {name: array for name, array in self.weights.items() if name.startswith("layers.")}
 
 
-def _read(
-    data: Pairs | None, valid: Pairs | None, test: Pairs | None, text: TextSettings, column: str | None
-) -> tuple[list[list[tuple[str, str]]], TextSettings]:
-    """The training, validation and test examples, of which the last two may be empty."""
-    given, label_first = [data, valid, test], False
-    if (data is None) == (text.dataset is None):
-        raise SettingsError("Give either a file of labelled examples or --dataset (nsmc or sst2).")
-    if text.dataset:
-        dataset = datasets.find(text.dataset)
-        if not dataset.labels:
-            raise SettingsError(f"The data set {dataset.name} has no labels. Take nsmc or sst2.")
-        text = datasets.with_settings(dataset, text)
-        label_first = dataset.labels == "first"
-        roles = ("labelled_" * label_first + role for role in ("train", "valid", "test"))
-        given = [
-            dataset.fetch(role) if each is None and role in dataset.files else each for each, role in zip(given, roles)
-        ]
-    return [[] if each is None else labelled.read_labelled(each, text, column, label_first) for each in given], text
-
-
-def _labels(pairs: Sequence[tuple[str, str]]) -> list[str]:
-    labels = sorted({label for _, label in pairs})
-    if not 2 <= len(labels) <= MOST_LABELS or (len(labels) > 20 and len(labels) > len(pairs) / 2):
+def _classes(train: Sequence[Example]) -> dict[str, str]:
+    """Each class's meaning and its label, in the order of the labels."""
+    spellings = labels.spellings(example.answer for example in train)
+    classes = dict(sorted(spellings.items(), key=lambda item: item[1]))
+    if not 2 <= len(classes) <= MOST_LABELS or (len(classes) > 20 and len(classes) > len(train) / 2):
         raise W2vrnnError(
-            f"The {len(pairs):,} examples have {len(labels):,} different labels, such as "
-            f"{labels[0][:30]!r}. A classifier takes "
-            f"2 to {MOST_LABELS:,}, each with several examples. Check --label-column."
+            f"The {len(train):,} examples have {len(classes):,} different labels, such as {train[0].answer[:30]!r}. "
+            f"A classifier takes 2 to {MOST_LABELS:,}, each with several examples. Check --label-column."
         )
-    if len(set(map(_meaning, labels))) < len(labels):
-        log.warning("Some labels differ only in how they are written, and are kept apart: %s", ", ".join(labels[:10]))
-    counts = Counter(label for _, label in pairs)
-    for place, (text, label) in ("first", pairs[0]), ("last", pairs[-1]):
+    counts = Counter(example.answer for example in train)
+    if others := [label for label in counts if label.strip() != classes[labels.meaning(label)]]:
+        log.info("Labels that mean the same are one class: %r is %r.", others[0], classes[labels.meaning(others[0])])
+    for place, (text, label, file, line, _) in ("first", train[0]), ("last", train[-1]):
         if counts[label] == 1 and text.strip().casefold() in TOTALS:
             raise W2vrnnError(
-                f"The {place} example has {repr(text) if text.strip() else 'no text'} and a label of its own, "
-                f"{label[:30]!r}. It looks like a row of totals or units: remove it."
+                f"{file}, line {line}: the {place} example has {repr(text) if text.strip() else 'no text'} and a label "
+                f"of its own, {label[:30]!r}. It looks like a row of totals or units: remove it."
             )
-    return labels
+    return classes
 
 
-def _meaning(label: str) -> float | str:
-    try:
-        return float(label)
-    except ValueError:
-        return label.casefold()
+class ClassifierTask(TextTask[Classifier]):
+    settings: ClassifierSettings
+    reader: TokenReader | BagReader
+
+    def __init__(self, given: list[Pairs | None], settings: ClassifierSettings, text: TextSettings) -> None:
+        """`given` has the training, validation and test data."""
+        if (given[0] is None) == (text.dataset is None):
+            raise SettingsError("Give either a file of labelled examples or --dataset (nsmc or sst2).")
+        if settings.arch == "bow" and (text.tokenizer not in ("auto", "word", "space") or text.vocab or text.max_vocab):
+            raise SettingsError(
+                "--arch bow hashes its features: it takes only the word and space tokenisers, and no vocabulary."
+            )
+        self.given, self.settings, self.text = given, settings, text
+
+    def input_files(self) -> Iterable[outputs.Input]:
+        starts = self.settings.embeddings, self.settings.init_from, self.text.vocab
+        return sources.named_files(self.text, *self.given, *starts)
+
+    def read(self) -> Splits[Example]:
+        self.start = _Start(self.settings)
+        self.settings, given = self.start.settings, self.given
+        if self.text.dataset:
+            dataset = datasets.find(self.text.dataset)
+            if not dataset.labels:
+                raise SettingsError(f"The data set {dataset.name} has no labels. Take nsmc or sst2.")
+            self.text = datasets.with_settings(dataset, self.text)
+            roles = {role.removeprefix("labelled_"): role for role in dataset.files}
+            given = [
+                dataset.fetch(roles[role]) if data is None and role in roles else data
+                for data, role in zip(given, ("train", "valid", "test"))
+            ]
+        label_columns = [self.settings.label_column] if self.settings.label_column else []
+        chooser = Chooser(text=self.text.text_columns, label=label_columns)
+        train = read_labelled(given[0], self.text, chooser)  # type: ignore[arg-type]
+        self.classes = _classes(train)
+        valid, test = (
+            [] if data is None else read_labelled(data, self.text, chooser, self.classes) for data in given[1:]
+        )
+        return Splits(train, valid, test)
+
+    def _targets(self, some: Sequence[Example]) -> np.ndarray:
+        """-1 stands for a label that training lacks."""
+        places = {meaning: place for place, meaning in enumerate(self.classes)}
+        found = {label: places.get(labels.meaning(label), -1) for label in {example.answer for example in some}}
+        return np.array([found[example.answer] for example in some], np.int32)
+
+    def hold_out(self, some: Sequence[Example], seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """A class that would be left with no training example is not held out."""
+        train, valid = super().hold_out(some, seed)
+        targets = self._targets(some)
+        lost = ~np.isin(targets, targets[train])
+        return np.union1d(train, np.flatnonzero(lost)), valid[~lost[valid]]
+
+    def learn_encoding(self, splits: Splits[Example]) -> examples.Sequences:
+        log.info("%s examples of %d labels.", f"{len(splits.train):,}", len(self.classes))
+        texts, text = [example.text for example in splits.train], self.text
+        if self.settings.arch != "bow":
+            self.reader = TokenReader(
+                sequences.learn_vocabulary(texts, text, purposes.CLASSIFIER, self.start.base).codec
+            )
+            return self.encode(splits.train)
+        tokenizer = (Tokenizer if text.tokenizer == "space" else WordTokenizer)(text.lowercase is not False)
+        bags = examples.hashed_bags(texts, tokenizer)
+        min_count = text.min_count or (2 if len(texts) > 1000 else 1)
+        self.reader = BagReader(tokenizer, examples.frequent_buckets(bags, min_count))
+        return examples.Bags(examples.known_features(bags, self.reader.rows), self._targets(splits.train))
+
+    def encode(self, some: Sequence[Example]) -> examples.Sequences:
+        targets = self._targets(some)
+        if targets.max() < 0:
+            first = next(iter(self.classes.values()))
+            raise W2vrnnError(f"No validation example has one of the training labels, such as {first!r}.")
+        known = np.flatnonzero(targets >= 0)
+        return self.reader([some[row].text for row in known.tolist()], targets[known])
+
+    def defaults(self, train: examples.Sequences) -> dict[str, Any]:
+        return _defaults(self.settings, train.size, len(self.classes))
+
+    def network(self, settings: ClassifierSettings) -> Network:
+        return build_network(settings, self.reader.size, len(self.classes))
+
+    def closing_size(self, splits: Splits[Example], job: ExampleJob) -> float:
+        reading = 10 if self.settings.arch == "bow" else 1.5  # the report starts from the texts
+        return reading * (job.valid_size + len(splits.test))
+
+    def initial_weights(self, network: Network, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        weights = network.initial_weights(rng)
+        if isinstance(self.reader, TokenReader):
+            self.start.apply(weights, self.reader.codec)
+        return weights
+
+    def model(self, network: Network, ops: ArrayOps, details: dict[str, Any], splits: Splits[Example]) -> Classifier:
+        return Classifier(list(self.classes.values()), self.reader, network, ops, details)
 
 
 @dataclass(frozen=True)
 class TrainedClassifier:
     model: Classifier
-    valid: Report
+    valid: Report | None
+    """None if there were too few examples to hold any out."""
     test: Report | None
+    train: Report | None
+    """Only where there is no `valid`."""
     seconds: float
 
 
@@ -160,62 +234,14 @@ def train_classifier(
     settings, descent, text, saving, run = split_options(
         options, ClassifierSettings, Descent, TextSettings, CheckpointSettings, RunSettings
     )
-    checkpoints = Checkpoints(output, saving)
-    start = _Start(settings)
-    ops = backend(run, frozen=True)
-    (train, held_out, tested), text = _read(data, valid, test, text, settings.label_column)
-    labels = _labels(train)
-    if not held_out:
-        train, held_out = ([train[row] for row in rows] for rows in hold_out(len(train), run.seed))
-    log.info("%s examples of %d labels.", f"{len(train):,}", len(labels))
-    index = {label: n for n, label in enumerate(labels)}
-    texts = [each for each, _ in train]
-    known = [pair for pair in held_out if pair[1] in index]
-    if not known:
-        raise W2vrnnError(f"No validation example has one of the training labels, such as {labels[0]!r}.")
-    targets, valid_targets = (np.array([index[label] for _, label in pairs], np.int32) for pairs in (train, known))
-
-    reader: TokenReader | BagReader
-    if settings.arch == "bow":
-        if text.tokenizer not in ("auto", "word", "space") or text.vocab or text.max_vocab:
-            raise SettingsError(
-                "--arch bow hashes its features: it takes only the word and space tokenisers, and no vocabulary."
-            )
-        tokenizer = (Tokenizer if text.tokenizer == "space" else WordTokenizer)(text.lowercase is not False)
-        bags = examples.hashed_bags(texts, tokenizer)
-        reader = BagReader(tokenizer, examples.frequent_buckets(bags, text.min_count or 1 + (len(train) > 1000)))
-        data_set: examples.Sequences = examples.Bags(examples.known_features(bags, reader.rows), targets)
-        del bags
-    else:
-        reader = TokenReader(sequences.learn_vocabulary(texts, text, PURPOSE, start.base).codec)
-        data_set = reader(texts, targets)
-        for role, pairs in ("validation", held_out if valid else []), ("test", tested):
-            sequences.require_known(reader.codec, [each for each, _ in pairs], f"The {role} text")
-
-    settings, descent = complete(start.settings, descent, _defaults(settings, len(train), len(labels)), len(train))
-    network = build_network(settings, reader.size, len(labels))
-    job = ExampleJob(
-        network,
-        data_set,
-        reader([each for each, _ in known], valid_targets),
-        settings.batch_size,
-        descent.precision,
-        run,
-    )
-    job.closing_steps += (len(held_out) + len(tested)) / settings.batch_size / 2
-
-    def initial_weights() -> dict[str, np.ndarray]:
-        weights = network.initial_weights(np.random.default_rng(run.seed))
-        if isinstance(reader, TokenReader):
-            start.apply(weights, reader.codec)
-        return weights
-
-    described = vars(settings) | vars(descent)
-    identity = {"examples": sequences.fingerprint(train + known), "features": reader.size, "seed": run.seed} | described
-    record = Trainer(job, descent, checkpoints, began).fit(identity, initial_weights)
-    details = {"settings": described, "training": {"examples": len(train), "seed": run.seed}, "history": record.history}
-    model = Classifier(labels, reader, network, ops, details)
-    checkpoints.finish(model.save, overwrite)
+    task = ClassifierTask([data, valid, test], settings, text)
+    trained = tasks.train(task, output, overwrite, descent, saving, run, began)
+    model, splits = trained.model, trained.splits
+    measured = model.evaluate(splits.measured)
     return TrainedClassifier(
-        model, model.evaluate(held_out), model.evaluate(tested) if tested else None, time.perf_counter() - began
+        model,
+        valid=measured if splits.valid else None,
+        test=model.evaluate(splits.test) if splits.test else None,
+        train=None if splits.valid else measured,
+        seconds=time.perf_counter() - began,
     )

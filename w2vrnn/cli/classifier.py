@@ -7,6 +7,7 @@ import click
 
 from w2vrnn.classifier.settings import ClassifierSettings
 from w2vrnn.cli.options import (
+    as_paths,
     default_model,
     file_option,
     model_option,
@@ -18,59 +19,69 @@ from w2vrnn.cli.options import (
 from w2vrnn.cli.output import json_line, padded, print_json, print_lines
 from w2vrnn.nn.settings import Descent
 from w2vrnn.settings import CheckpointSettings, RunSettings
+from w2vrnn.text import purposes
 from w2vrnn.text.settings import ReadSettings, TextSettings
 
 if TYPE_CHECKING:
-    from w2vrnn.classifier.model import Report
+    from w2vrnn.classifier.reports import Report
 
-MOST_IN_A_MATRIX = 20
+MOST_IN_A_MATRIX, MOST_IN_A_JSON_MATRIX = 20, 100  # labels
 
 
 def _show(name: str, report: "Report") -> None:
     click.echo(f"{name} accuracy {report.accuracy:.2%}")
-    shown = len(report.classes) <= MOST_IN_A_MATRIX
-    rows = [["label", "precision", "recall", "F1", "examples", *(f"as {label}" for label in report.classes if shown)]]
-    for (label, score), counts in zip(report.classes.items(), report.confusion):
-        rows.append(
-            [
-                label,
-                f"{score.precision:.3f}",
-                f"{score.recall:.3f}",
-                f"{score.f1:.3f}",
-                *map(str, [score.examples, *counts * shown]),
-            ]
-        )
-    for row in zip(*map(padded, zip(*rows))):
-        click.echo("  ".join(row).rstrip())
+    rows = [["label", "precision", "recall", "F1", "examples"]]
+    for label, score in report.classes.items():
+        rows.append([label, f"{score.precision:.3f}", f"{score.recall:.3f}", f"{score.f1:.3f}", str(score.examples)])
+    if len(report.classes) <= MOST_IN_A_MATRIX:
+        for row, cells in zip(rows, [[f"as {label}" for label in report.classes], *report.confusion]):
+            row += map(str, cells)  # type: ignore[call-overload]
+    for aligned in zip(*map(padded, zip(*rows))):
+        click.echo("  ".join(aligned).rstrip())
+
+
+def _as_json(report: "Report") -> dict[str, Any]:
+    return dataclasses.asdict(report) | {
+        "confusion_cells": [cell._asdict() for cell in report.confusion_cells],
+        "confusion": report.confusion if len(report.classes) <= MOST_IN_A_JSON_MATRIX else None,
+    }
 
 
 @click.command("train-classifier")
-@click.argument("data", required=False, type=click.Path(allow_dash=True), metavar="[FILE]")
+@click.argument("data", nargs=-1, type=click.Path(allow_dash=True), callback=as_paths, metavar="[FILE]...")
 @output_options(default_model("classifier"))
-@file_option("--valid", help="Validation examples.  [default: a held-out 5%]")
-@file_option("--test", help="Examples to report on, at the end.")
+@file_option("--valid", callback=as_paths, help="Validation examples.  [default: a held-out 5%]")
+@file_option("--test", callback=as_paths, help="Examples to report on, at the end.")
 @settings_options(
-    ClassifierSettings, Descent, CheckpointSettings, TextSettings, RunSettings, without=["unit", "keep_blank_lines"]
+    ClassifierSettings,
+    Descent,
+    CheckpointSettings,
+    TextSettings,
+    RunSettings,
+    without=["unit", "keep_blank_lines"],
+    purpose=purposes.CLASSIFIER,
 )
 @report_options
 def train_classifier(as_json: bool, **options: Any) -> None:
     """\b
-    Example: w2vrnn train-classifier reviews.csv --text-column review --label-column stars
+    Example: w2vrnn train-classifier reviews.csv
 
-    Train a text classifier. FILE is CSV, TSV, JSON Lines, or fastText's __label__ lines.
+    Train a text classifier. FILE is a table (CSV, TSV, JSON Lines, Parquet or a spreadsheet), or has fastText's
+    __label__ lines, or a label at the start of each line.
     """
     from w2vrnn.classifier import training
 
     result = training.train_classifier(**options)
     if as_json:
-        reports = {"valid": result.valid, "test": result.test}
+        reports = {"valid": result.valid, "test": result.test, "train": result.train}
         figures: dict[str, Any] = {
             f"{name}_accuracy": report.accuracy if report else None for name, report in reports.items()
         }
-        figures |= {name: dataclasses.asdict(report) for name, report in reports.items() if report}
+        figures |= {name: _as_json(report) for name, report in reports.items() if report}
         print_json(figures | {"seconds": result.seconds, "output": options["output"]})
         return
-    _show("Test" if result.test else "Validation", result.test or result.valid)
+    named = ("Test", result.test), ("Validation", result.valid), ("Training", result.train)
+    _show(*next((name, report) for name, report in named if report))
     click.echo(f"Wrote {options['output']} after {result.seconds:.1f} s")
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from w2vrnn.cli.options import (
+    bundled_unless_piped,
     corpus_argument,
     default_model,
     file_option,
@@ -15,6 +16,7 @@ from w2vrnn.cli.options import (
     prints_results,
     report_options,
     settings_options,
+    single_option,
     stacked,
     text_argument,
     top_option,
@@ -25,6 +27,7 @@ from w2vrnn.embeddings.settings import ANALOGY_METHODS, TOP_WORDS, EmbeddingSett
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.progress import log
 from w2vrnn.settings import CheckpointSettings, ClusterSettings, RunSettings
+from w2vrnn.text import purposes
 from w2vrnn.text.settings import ReadSettings, TextSettings
 
 if TYPE_CHECKING:
@@ -49,7 +52,9 @@ def _load(path: str) -> "WordVectors":
 @click.command("train-embeddings")
 @corpus_argument
 @output_options(default_model("embeddings"))
-@settings_options(EmbeddingSettings, CheckpointSettings, TextSettings, RunSettings, ClusterSettings)
+@settings_options(
+    EmbeddingSettings, CheckpointSettings, TextSettings, RunSettings, ClusterSettings, purpose=purposes.EMBEDDINGS
+)
 @report_options
 def train_embeddings(as_json: bool, **options: Any) -> None:
     """\b
@@ -59,8 +64,9 @@ def train_embeddings(as_json: bool, **options: Any) -> None:
     """
     from w2vrnn.embeddings import training
 
-    prints = prints_results(options)
-    vectors = training.train_embeddings(**options)
+    with bundled_unless_piped(options):
+        prints = prints_results(options)
+        vectors = training.train_embeddings(**options)
     figures, output = vectors.details["training"], options["output"]
     if prints and as_json:
         history = vectors.details["history"]
@@ -101,7 +107,7 @@ def similar(words: tuple[str, ...], negative: tuple[str, ...], model: str, as_js
     List the words nearest to the sum of WORDS. With -, each line of standard input is a query, in which -word
     subtracts; each gets its own list (one line, with --json), which is empty if a word is unknown.
     """
-    from w2vrnn.text import files
+    from w2vrnn.text.reading import files
 
     vectors = _load(model)
     if words != ("-",):
@@ -157,14 +163,14 @@ def embed(text: Any, model: str, as_json: bool, **reading: Any) -> None:
 
     Print a vector for each line of text. It is the mean of the line's unit word vectors, or zeros if none is known.
     """
-    from w2vrnn.text import files, sources
+    from w2vrnn.text.reading import sources
 
     vectors = _load(model)
     template = " ".join(["%.6g"] * vectors.dim)
 
     def rows() -> Iterator[str]:
         empty = 0
-        for line in files.lines(sources.read(text, ReadSettings(**reading))):
+        for line in (line for lines in sources.line_batches(text, ReadSettings(**reading)) for line in lines.texts):
             values = vectors.embed(line).tolist()
             empty += bool(line.strip()) and not any(values)
             yield json_line({"vector": values}) if as_json else template % tuple(values)
@@ -177,7 +183,7 @@ def embed(text: Any, model: str, as_json: bool, **reading: Any) -> None:
 @click.command("eval-embeddings")
 @file_option("--analogies", help="Questions: lines of four words, under `: section` lines.")
 @file_option("--pairs", help="Lines of two words and a similarity score.")
-@click.option(
+@single_option(
     "--dataset", type=click.Choice(["eval", "eval-ko"]), help="Take both from it.  [default: eval, if no file is given]"
 )
 @click.option(

@@ -9,6 +9,7 @@ import click
 
 from w2vrnn.cli.options import (
     as_paths,
+    bundled_unless_piped,
     corpus_argument,
     default_model,
     file_option,
@@ -25,15 +26,25 @@ from w2vrnn.cli.output import print_json, print_ranking
 from w2vrnn.lm.settings import Architecture, NgramSettings, Recipe, Writing
 from w2vrnn.nn.settings import Descent, Search
 from w2vrnn.settings import CheckpointSettings, ClusterSettings, RunSettings
+from w2vrnn.text import purposes
 from w2vrnn.text.settings import TextSettings
 
 
 @click.command("train-lm")
 @corpus_argument
 @output_options(default_model("lm"))
-@file_option("--valid", multiple=True, callback=as_paths, help="Validation text.  [default: a held-out 5%]")
-@file_option("--test", multiple=True, callback=as_paths, help="Text to score once, at the end.")
-@settings_options(Recipe, Architecture, Descent, CheckpointSettings, TextSettings, RunSettings, ClusterSettings)
+@file_option("--valid", callback=as_paths, help="Validation text.  [default: a held-out 5%]")
+@file_option("--test", callback=as_paths, help="Text to score once, at the end.")
+@settings_options(
+    Recipe,
+    Architecture,
+    Descent,
+    CheckpointSettings,
+    TextSettings,
+    RunSettings,
+    ClusterSettings,
+    purpose=purposes.LANGUAGE_MODEL,
+)
 @report_options
 def train_lm(as_json: bool, **options: Any) -> None:
     """\b
@@ -44,8 +55,9 @@ def train_lm(as_json: bool, **options: Any) -> None:
     """
     from w2vrnn.lm import training
 
-    prints = prints_results(options)
-    result = training.train_lm(**options)
+    with bundled_unless_piped(options):
+        prints = prints_results(options)
+        result = training.train_lm(**options)
     if not prints:
         return
     if as_json:
@@ -54,7 +66,10 @@ def train_lm(as_json: bool, **options: Any) -> None:
         }
         print_json(figures | {"vocabulary": len(result.model.codec.vocabulary), "output": options["output"]})
         return
-    click.echo(f"Validation perplexity {result.valid_perplexity:.2f}")
+    if result.valid_perplexity is None:
+        click.echo(f"Perplexity {result.train_perplexity:.2f} on the training text itself")
+    else:
+        click.echo(f"Validation perplexity {result.valid_perplexity:.2f}")
     if result.test_tokens:
         click.echo(f"Test perplexity {result.test_perplexity:.2f} over {result.test_tokens:,} tokens")
     click.echo(f"Wrote {options['output']} after {result.seconds:.1f} s, at {result.tokens_per_second:,.0f} tokens/s")
@@ -63,7 +78,7 @@ def train_lm(as_json: bool, **options: Any) -> None:
 @click.command("train-ngram")
 @corpus_argument
 @output_options(default_model("ngram"))
-@settings_options(NgramSettings, TextSettings, RunSettings, without=["seed", "device"])
+@settings_options(NgramSettings, TextSettings, RunSettings, without=["seed", "device"], purpose=purposes.NGRAMS)
 @report_options
 def train_ngram(as_json: bool, **options: Any) -> None:
     """\b
@@ -73,7 +88,8 @@ def train_ngram(as_json: bool, **options: Any) -> None:
     """
     from w2vrnn.lm import kneser_ney
 
-    model = kneser_ney.train_ngram(**options)
+    with bundled_unless_piped(options):
+        model = kneser_ney.train_ngram(**options)
     starts = model.trie.order_starts.tolist()
     figures = model.details["training"]
     if as_json:
@@ -117,7 +133,7 @@ def sample(model: str, prompt: str, interactive: bool, as_json: bool, **options:
 
 
 def _typed_lines() -> Iterator[str]:
-    from w2vrnn.text import files
+    from w2vrnn.text.reading import files
 
     lines = files.lines(files.read_text("-"))
     while True:

@@ -14,7 +14,9 @@ import click
 
 from w2vrnn import __version__
 from w2vrnn.cli import classifier, demo, embeddings, lm, models, scoring, seq2seq, text
+from w2vrnn.cli.output import Forgiving
 from w2vrnn.errors import Interrupted, SettingsError, W2vrnnError
+from w2vrnn.progress import ending_signals
 
 SECTIONS = {
     "To begin with": [demo, text],
@@ -42,8 +44,8 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except SettingsError as error:
             raise click.UsageError(str(error)) from error
-        except BrokenPipeError:
-            raise  # Click ends quietly
+        except BrokenPipeError:  # the reader has had enough, and any model is saved
+            sys.stdout = Forgiving(sys.stdout)
         except (W2vrnnError, OSError) as error:
             raise click.ClickException(str(error)) from error
         except MemoryError as error:
@@ -79,7 +81,9 @@ def run() -> None:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    sys.stderr = Forgiving(sys.stderr or io.StringIO())
     gc.set_threshold(200_000)  # importing Numba and reading a vocabulary make many objects, and little garbage
     atexit.register(gc.freeze)
-    signal.signal(signal.SIGTERM, _terminate)
+    for number in ending_signals():
+        signal.signal(number, _terminate)
     main(prog_name="w2vrnn", windows_expand_args=False, color=False if os.environ.get("NO_COLOR") else None)

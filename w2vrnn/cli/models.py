@@ -6,7 +6,7 @@ import click
 
 from w2vrnn.cli.options import default_model, file_option, model_option, output_options, report_options, typed_text
 from w2vrnn.cli.output import print_json
-from w2vrnn.embeddings.settings import EXPORT_FORMATS
+from w2vrnn.embeddings.settings import EXPORT_FORMATS, export_format
 
 LM_FORMATS = {"arpa": "ngram", "torch": "lm"}
 
@@ -34,6 +34,8 @@ def info(file: str | None, model: str | None, as_json: bool) -> None:
     """
     from w2vrnn import models
 
+    if model and file and model != file:
+        raise click.UsageError("Give FILE or -m, not both.")
     facts = models.info(model or file)
     if as_json:
         print_json(facts)
@@ -56,22 +58,22 @@ def info(file: str | None, model: str | None, as_json: bool) -> None:
 @click.option(
     "--format",
     type=click.Choice([*EXPORT_FORMATS, *LM_FORMATS]),
-    default=EXPORT_FORMATS[0],
-    show_default=True,
-    help="The format.",
+    help="The format.  [default: by the output's suffix, else word2vec-bin]",
 )
 @output_options(None)
 @report_options
 def export(model: str | None, as_json: bool, **options: Any) -> None:
     """\b
-    Example: w2vrnn export --format word2vec-bin -o vectors.bin
+    Example: w2vrnn export -o vectors.vec
 
     Write a model in another tool's format. arpa takes an n-gram model, torch a recurrent one, and the others word
-    vectors. The projector's labels go to a second file, NAME.labels.tsv.
+    vectors. The projector's labels go to a second file, NAME.labels.tsv. A name that ends in .gz, .bz2, .xz or .zst is
+    compressed.
     """
     from w2vrnn import models
 
-    _wrote(models.export(model or default_model(LM_FORMATS.get(options["format"], "embeddings")), **options), as_json)
+    kind = LM_FORMATS.get(options["format"] or export_format(options["output"]), "embeddings")
+    _wrote(models.export(model or default_model(kind), **options), as_json)
 
 
 @click.group()

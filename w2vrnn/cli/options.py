@@ -3,19 +3,36 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
+from w2vrnn.cli import standard_input
 from w2vrnn.cli.output import show_progress
 from w2vrnn.settings import Settings, flag, value_type
+from w2vrnn.text.purposes import Purpose
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 Decorator = Callable[[Command], Command]
 
 
-file_option = functools.partial(click.option, type=click.Path(), metavar="FILE")  # the type lets a shell complete it
+def _at_most_once(context: click.Context, parameter: click.Parameter, values: tuple[Any, ...]) -> Any:
+    if len(set(values)) > 1:
+        raise click.BadParameter(f"it takes one value, and was given {' and '.join(map(repr, values))}")
+    return values[0] if values else None
+
+
+def single_option(*flags: str, default: Any = None, **details: Any) -> Decorator:
+    """An option that names a file, a column or some text. Of two values, Click would drop the first in silence."""
+    details.setdefault("callback", _at_most_once)
+    if default is not None:
+        details["default"] = [default]
+    return click.option(*flags, multiple=True, **details)
+
+
+file_option = functools.partial(single_option, type=click.Path(), metavar="FILE")  # the type lets a shell complete it
 
 
 def typed_text(argument: str) -> str:
@@ -32,12 +49,14 @@ def stacked(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-def settings_options(*classes: type[Settings], only: Collection[str] = (), without: Collection[str] = ()) -> Decorator:
+def settings_options(
+    *classes: type[Settings], only: Collection[str] = (), without: Collection[str] = (), purpose: Purpose | None = None
+) -> Decorator:
     """An option for each field, which reaches the command as a keyword argument of the field's name."""
     fields = [field for cls in classes for field in dataclasses.fields(cls)]
-    return stacked(
-        *(_option(field) for field in fields if field.name in (only or [field.name]) and field.name not in without)
-    )
+    fields = [field for field in fields if field.name in (only or [field.name]) and field.name not in without]
+    shown = purpose.shown() if purpose else {}
+    return stacked(*(_option(field, shown.get(field.name) or field.metadata.get("shown")) for field in fields))
 
 
 def dataset_names(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
@@ -46,7 +65,7 @@ def dataset_names(context: click.Context, parameter: click.Parameter, start: str
     return [name for name in catalogue() if name.startswith(start)]
 
 
-def _option(field: dataclasses.Field[Any]) -> Decorator:
+def _option(field: dataclasses.Field[Any], shown: str | None) -> Decorator:
     details, kind = field.metadata, value_type(field)
     form: dict[str, Any] = {"is_flag": True}
     if kind is not bool:
@@ -55,12 +74,19 @@ def _option(field: dataclasses.Field[Any]) -> Decorator:
         form["type"] = click.Path()
     if field.name == "dataset":
         form["shell_complete"] = dataset_names
-    return click.option(
+    if "bare" in details:
+        form |= {"is_flag": False, "flag_value": details["bare"]}
+    option: Callable[..., Decorator] = click.option
+    if details.get("several"):
+        option, form["callback"] = single_option, lambda context, parameter, values: values or None
+    elif kind is str and "choices" not in details:
+        option = single_option
+    return option(
         *details.get("flags", flag(field.name)).split(),
         field.name,
         default=field.default,
-        help=details["help"] + (f"  [default: {details['shown']}]" if "shown" in details else ""),
-        show_default="shown" not in details,
+        help=details["help"] + (f"  [default: {shown}]" if shown else ""),
+        show_default=not shown and field.default != "",
         metavar=details.get("metavar"),
         **form,
     )
@@ -94,6 +120,11 @@ def prints_results(options: dict[str, Any]) -> bool:
     return MpiRanks().rank == 0
 
 
+def bundled_unless_piped(options: dict[str, Any], argument: str = "corpus") -> AbstractContextManager[None]:
+    """The block in which a trainer runs."""
+    return standard_input.unused(not options[argument] and not options["dataset"])
+
+
 def text_argument(required: bool) -> Decorator:
     metavar = "FILE..." if required else "[FILE]..."
     return click.argument(
@@ -109,7 +140,8 @@ def model_option(kind: str) -> Decorator:
     return file_option("-m", "--model", default=default_model(kind), show_default=True, help="The model to read.")
 
 
-def _file_name(context: click.Context, parameter: click.Parameter, name: str) -> str:
+def _file_name(context: click.Context, parameter: click.Parameter, names: tuple[str, ...]) -> str:
+    name: str = _at_most_once(context, parameter, names)
     if name in ("", "-"):
         raise click.BadParameter("it must name a file")
     return name

@@ -1,5 +1,6 @@
 """Results on stdout; notes and progress on stderr."""
 
+import io
 import json
 import logging
 import math
@@ -7,7 +8,7 @@ import sys
 import time
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,8 +34,8 @@ def print_json(value: Any) -> None:
 
 
 def print_lines(lines: Iterable[str], text: Iterable[Path]) -> None:
-    """An answer for each line of `text`. If that is standard input, its other end may be waiting for each one."""
-    piped = Path("-") in text
+    """An answer for each line of `text`. If that is a pipe, its other end may be waiting for each one."""
+    piped = any(path == Path("-") or path.is_fifo() or path.is_char_device() or path.is_socket() for path in text)
     for line in lines:
         sys.stdout.write(line + "\n")
         if piped:
@@ -68,6 +69,25 @@ def _finite(value: Any) -> Any:
 
 def _describe(figures: dict[str, float]) -> str:
     return ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
+
+
+class Forgiving:
+    """Standard error, for which a closed pipe or a full disk is no reason to end a run."""
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+    def write(self, text: str) -> int:
+        with suppress(OSError, ValueError):
+            self.stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError, ValueError):
+            self.stream.flush()
 
 
 class Bar(progress.Task):
@@ -147,7 +167,10 @@ def show_progress(quiet: bool = False) -> Iterator[None]:
     log.handlers, log.propagate = [Notes()], False
     log.setLevel(logging.WARNING if quiet else logging.INFO)
     try:
-        with progress.listening(progress.Task if quiet else Bar if sys.stderr.isatty() else Lines):
+        with (
+            redirect_stderr(Forgiving(sys.stderr or io.StringIO())),
+            progress.listening(progress.Task if quiet else Bar if sys.stderr.isatty() else Lines),
+        ):
             yield
     finally:
         log.handlers, level, log.propagate = before

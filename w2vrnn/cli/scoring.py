@@ -15,11 +15,12 @@ from w2vrnn.cli.options import (
     precision_option,
     report_options,
     settings_options,
+    single_option,
     stacked,
     text_argument,
 )
 from w2vrnn.cli.output import json_line, print_json, print_lines
-from w2vrnn.lm.settings import Mixing, Rescoring
+from w2vrnn.lm.settings import Mixing, Rescoring, Scoring
 from w2vrnn.settings import RunSettings
 from w2vrnn.text.settings import ReadSettings
 
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 scoring_options = stacked(
     model_option("lm"),
     file_option("--mix", metavar="MODEL", help="Another language model to mix in, such as an n-gram one."),
-    file_option("--valid", multiple=True, callback=as_paths, help="Other text, to fit the mixture's weights on."),
+    file_option("--valid", callback=as_paths, help="Other text, to fit the mixture's weights on."),
     settings_options(ReadSettings, RunSettings, without=["seed"]),
     report_options,
 )
@@ -37,14 +38,17 @@ scoring_options = stacked(
 
 @click.command()
 @text_argument(required=False)
-@click.option(
+@single_option(
     "--dataset",
     metavar="NAME",
     shell_complete=dataset_names,
     help="Score this data set's test split, and tune on its validation split.",
 )
-@click.option("--independent-lines", is_flag=True, help="Start each line from a fresh state.")
+@click.option(
+    "--independent-lines", is_flag=True, help="Start each line afresh, as a model that was trained so always does."
+)
 @settings_options(Mixing)
+@precision_option
 @scoring_options
 def perplexity(as_json: bool, **options: Any) -> None:
     """\b
@@ -63,6 +67,8 @@ def perplexity(as_json: bool, **options: Any) -> None:
         f"Perplexity {result.perplexity:.2f}{bits} over {result.tokens:,} tokens "
         f"({result.unknown:,} unknown; vocabulary of {result.vocabulary:,})"
     )
+    if result.unknown:
+        click.echo(f"Without the unknown words: {result.perplexity_without_unknown:.2f}")
     if result.weights:
         click.echo("Weights: " + ", ".join(f"{name} {value:.3g}" for name, value in result.weights.items()))
 
@@ -88,9 +94,9 @@ def _formatted(line: "LineScore", as_json: bool, **more: Any) -> str:
     type=click.FloatRange(1),
     help="Print the lines or table rows themselves, if they are at most this perplexing.",
 )
-@click.option("--nbest", is_flag=True, help="Each line is an identifier and a hypothesis, as for rnnlm.")
+@click.option("--nbest", is_flag=True, help="The lines are n-best lists, as rnnlm, Kaldi or Moses writes them.")
 @click.option("--best", is_flag=True, help="With --nbest, print only each list's identifier and winner.")
-@settings_options(Rescoring)
+@settings_options(Rescoring, Scoring)
 @precision_option
 @scoring_options
 def score(max_perplexity: float | None, nbest: bool, best: bool, as_json: bool, **options: Any) -> None:
@@ -98,7 +104,6 @@ def score(max_perplexity: float | None, nbest: bool, best: bool, as_json: bool, 
     Example: w2vrnn score sentences.txt
 
     Print the log10 probability of each line. The first word and the line end count, and no line sees another.
-    An unknown word gets one ten-millionth of <unk>'s probability.
     """
     from w2vrnn.lm import scoring
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from w2vrnn.cli.options import (
+    bundled_unless_piped,
     default_model,
     file_option,
     model_option,
@@ -17,6 +18,7 @@ from w2vrnn.cli.output import json_line, print_json, print_lines
 from w2vrnn.nn.settings import Descent
 from w2vrnn.seq2seq.settings import PairSettings, Seq2seqSettings
 from w2vrnn.settings import CheckpointSettings, RunSettings
+from w2vrnn.text import purposes
 from w2vrnn.text.settings import ReadSettings, TextSettings
 
 if TYPE_CHECKING:
@@ -40,11 +42,10 @@ def _described(agreement: "Agreement") -> str:
 @output_options(default_model("seq2seq"))
 @file_option(
     "--valid",
-    multiple=True,
     callback=_one_or_two,
     help="Validation examples; give it twice for two files.",
 )
-@file_option("--test", multiple=True, callback=_one_or_two, help="Examples to translate at the end; likewise.")
+@file_option("--test", callback=_one_or_two, help="Examples to translate at the end; likewise.")
 @settings_options(
     Seq2seqSettings,
     PairSettings,
@@ -53,6 +54,7 @@ def _described(agreement: "Agreement") -> str:
     TextSettings,
     RunSettings,
     without=["unit", "keep_blank_lines", "text_column", "vocab"],
+    purpose=purposes.SEQ2SEQ,
 )
 @report_options
 def train_seq2seq(as_json: bool, **options: Any) -> None:
@@ -64,16 +66,18 @@ def train_seq2seq(as_json: bool, **options: Any) -> None:
     """
     from w2vrnn.seq2seq import training
 
-    result = training.train_seq2seq(**options)
+    with bundled_unless_piped(options, "data"):
+        result = training.train_seq2seq(**options)
     if as_json:
-        figures: dict[str, Any] = {"valid_perplexity": result.valid_perplexity}
+        figures: dict[str, Any] = {name: getattr(result, name) for name in ("valid_perplexity", "train_perplexity")}
         figures |= {f"test_{name}": getattr(result.test, name, None) for name in ("exact_match", "bleu")}
         print_json(figures | {"seconds": result.seconds, "output": options["output"]})
         return
-    click.echo(
-        f"Validation perplexity {result.valid_perplexity:.3f}"
-        + (f"; test {_described(result.test)}" if result.test else "")
-    )
+    if result.valid_perplexity is None:
+        figure = f"Perplexity {result.train_perplexity:.3f} on the training examples themselves"
+    else:
+        figure = f"Validation perplexity {result.valid_perplexity:.3f}"
+    click.echo(figure + (f"; test {_described(result.test)}" if result.test else ""))
     click.echo(f"Wrote {options['output']} after {result.seconds:.1f} s")
 
 
@@ -91,16 +95,12 @@ def translate(reference: str | None, as_json: bool, **options: Any) -> None:
     Translate each line with a sequence-to-sequence model.
     """
     from w2vrnn.seq2seq import model
-    from w2vrnn.text import labelled
 
     if reference is None:
         lines = model.translate(**options)
         print_lines((json_line({"text": line}) if as_json else line for line in lines), options["text"])
         return
-    reading = ReadSettings(options["encoding"], options.pop("text_column"))
-    pairs = labelled.read_parallel(iter(labelled.read_lines(options.pop("text"), reading)), reference, reading.encoding)
-    translations = list(model.translate(text=(text for text, _ in pairs), **options))
-    agreement = model.compare_translations(translations, [answer for _, answer in pairs])
+    agreement = model.translate_and_compare(reference=reference, **options)
     print_json(vars(agreement)) if as_json else click.echo(_described(agreement).replace("exact", "Exact"))
 
 

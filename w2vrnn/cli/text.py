@@ -4,15 +4,23 @@ from typing import Any
 
 import click
 
-from w2vrnn.cli.options import corpus_argument, dataset_names, output_options, report_options, settings_options
+from w2vrnn.cli.options import (
+    bundled_unless_piped,
+    corpus_argument,
+    dataset_names,
+    output_options,
+    report_options,
+    settings_options,
+)
 from w2vrnn.cli.output import print_json
+from w2vrnn.text import purposes
 from w2vrnn.text.settings import TextSettings
 
 
 @click.command("build-vocab")
 @corpus_argument
 @output_options("models/vocab.txt")
-@settings_options(TextSettings, without=["vocab"])
+@settings_options(TextSettings, without=["vocab"], purpose=purposes.COUNTING)
 @report_options
 def build_vocab(as_json: bool, **options: Any) -> None:
     """\b
@@ -24,7 +32,8 @@ def build_vocab(as_json: bool, **options: Any) -> None:
     from w2vrnn.text import counting
     from w2vrnn.text.vocabulary import FIRST_WORD
 
-    report = counting.build_vocab(**options)
+    with bundled_unless_piped(options):
+        report = counting.build_vocab(**options)
     size, output = len(report.vocabulary) - FIRST_WORD, options["output"]
     if as_json:
         print_json({"tokens": report.tokens, "vocabulary": size, "coverage": report.coverage, "output": output})

@@ -71,6 +71,7 @@ class ArrayOps:
     """With `frozen`, the caller promises that weights no longer change, so that each is packed only once."""
 
     xp: Any = np
+    device, threads, narrow = "cpu", 1, False
     updates_rows_lazily = True
     step_multiple = 1
     """Padding batches to a multiple of this many steps leaves few shapes to record."""
@@ -80,6 +81,10 @@ class ArrayOps:
         self._blocks: list[Array] = []
         self._used: int | None = None
         self._packs: dict[Any, tuple[Array, Packed]] = {}
+
+    @property
+    def precision(self) -> str:
+        return "bfloat16" if self.narrow else "float32"
 
     def thawed(self) -> "ArrayOps":
         """The same back end, for weights that will change."""

@@ -1,7 +1,11 @@
 """The choice of back end."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from w2vrnn.compute.arrays import ArrayOps
-from w2vrnn.compute.threads import available_cores
+from w2vrnn.compute.threads import thread_count
+from w2vrnn.errors import SettingsError
 from w2vrnn.settings import RunSettings
 
 
@@ -18,4 +22,17 @@ def backend(run: RunSettings, precision: str = "float32", frozen: bool = False) 
     from w2vrnn.compute.host import GAINS_FROM_BFLOAT16
 
     narrow = GAINS_FROM_BFLOAT16 if precision == "auto" else precision == "bfloat16"
-    return CpuOps(run.threads or available_cores(), narrow, frozen)
+    return CpuOps(thread_count(run.threads), narrow, frozen)
+
+
+def as_asked(ops: ArrayOps, options: Mapping[str, Any]) -> ArrayOps:
+    """The back end of an open model, with the `threads` and `precision` that a call names. Weights do not move."""
+    device = options.get("device", ops.device)
+    if device != ops.device:
+        raise SettingsError(
+            f"This model is open on {ops.device}. To run it on {device}, load it with device={device!r}."
+        )
+    threads, precision = options.get("threads") or ops.threads, options.get("precision", ops.precision)
+    if (threads, precision) == (ops.threads, ops.precision):
+        return ops
+    return backend(RunSettings(threads, device=device), precision, frozen=True)

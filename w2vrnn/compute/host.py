@@ -2,9 +2,11 @@
 
 import platform
 
+import llvmlite.binding
 import numba
 from numba.core.codegen import get_host_cpu_features
 
+NAME = f"{platform.machine()} {numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()}"
 _features = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
 FEATURES = frozenset(name[1:] for name in _features.split(",") if name.startswith("+"))
 

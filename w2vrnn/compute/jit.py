@@ -15,6 +15,7 @@ import platformdirs
 from numba import types
 from numba.core import caching
 
+from w2vrnn.compute import host
 from w2vrnn.progress import log
 
 # No fastmath: it would remove the checks for NaN. Without Numba's runtime a kernel cannot allocate, and in return
@@ -29,8 +30,12 @@ def cache_root() -> Path:
 
 @cache
 def cache_folder() -> Path:
-    """Named by all kernel sources, since Numba notices neither edits to a callee's file nor changed options."""
-    digest = hashlib.sha256(repr((sys.version, numba.__version__, numba.config.BOUNDSCHECK)).encode())
+    """Named by all kernel sources, since Numba notices neither edits to a callee's file nor changed options.
+
+    It is also named by the CPU: machines that share a home folder would otherwise write to the same files.
+    """
+    build = sys.version, numba.__version__, numba.config.BOUNDSCHECK, host.NAME, sorted(host.FEATURES)
+    digest = hashlib.sha256(repr(build).encode())
     for path in sorted(Path(__file__).parents[1].rglob("*.py")):
         if KERNEL_SOURCE.search(source := path.read_bytes()) or path.name == "formulas.py":
             digest.update(source)

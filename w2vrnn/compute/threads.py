@@ -4,14 +4,26 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 PATIENCE_SECONDS = 5
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+@cache
+def available_cores(physical: bool = True) -> int:
+    """Within the process's affinity and its container's quota."""
+    import loky
+
+    return int(loky.cpu_count(only_physical_cores=physical))
+
+
+def thread_count(asked: int | None) -> int:
+    """Threads that wait for each other lose much when they must share a CPU, so there are never more than CPUs."""
+    if asked is None:
+        return available_cores()
+    return 1 if asked == 1 else min(asked, available_cores(physical=False))
 
 
 def share(total: int, part: int, parts: int) -> tuple[int, int]:

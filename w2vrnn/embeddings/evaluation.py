@@ -14,7 +14,7 @@ from w2vrnn.embeddings.settings import TOP_WORDS
 from w2vrnn.embeddings.vectors import COSMUL_EPSILON, WordVectors, check_method, unit
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.progress import log
-from w2vrnn.text import files
+from w2vrnn.text.reading import files
 
 CANDIDATES_AT_ONCE, QUESTIONS_AT_ONCE = 32_768, 2000
 
@@ -71,10 +71,32 @@ def _not_a_pair(path: FilePath, number: int, line: str) -> W2vrnnError:
     return W2vrnnError(f"{path}, line {number}: expected two words and a score, but found {line[:60]!r}.")
 
 
+def _score_in(cell: str) -> float | None:
+    try:
+        score = float(cell.replace(",", "."))
+    except ValueError:
+        return None
+    return score if math.isfinite(score) else None
+
+
+def _layout(cells: list[str]) -> tuple[int, int, int] | None:
+    """The places of a row's two words and of its score."""
+    first = 1 if len(cells) > 3 and cells[0].isdecimal() else 0
+    score = next((place for place in range(first + 2, len(cells)) if _score_in(cells[place]) is not None), None)
+    return None if score is None else (first, first + 1, score)
+
+
+def _spaced_layout(cells: list[str]) -> tuple[int, int, int] | None:
+    """A title has spaces and numbers too, so here nothing but numbers may follow the two words."""
+    places = _layout(cells)
+    return places if places and all(_score_in(cell) is not None for cell in cells[places[1] + 1 :]) else None
+
+
 def read_pairs(path: FilePath, encoding: str) -> list[tuple[str, str, float]]:
     """A header, and any title above it, are passed over."""
     pairs: list[tuple[str, str, float]] = []
     delimiters: set[str] = set()
+    layout = None
     above: list[tuple[int, str, str]] = []  # lines of several cells before the first pair, with their delimiters
     for number, line in _numbered_lines(path, encoding):
         if line.lstrip('"').startswith("#"):
@@ -85,16 +107,20 @@ def read_pairs(path: FilePath, encoding: str) -> list[tuple[str, str, float]]:
             for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
             if cell.strip()
         ]
-        try:
-            first, second, text = cells
-            if not math.isfinite(score := float(text.replace(",", "."))):
-                raise ValueError(text)
-            pairs.append((first, second, score))
+        # The layout of the first pair holds for all: perhaps a row number, two words, and the first number after them.
+        places = layout or (_layout(cells) if delimiter != " " or len(cells) == 3 else _spaced_layout(cells))
+        if places and len(cells) > places[2] and (score := _score_in(cells[places[2]])) is not None:
+            if not layout and len(cells) > 3:
+                log.info(
+                    "%s: taking columns %d and %d as the words, and %d as the score.", path, *(n + 1 for n in places)
+                )
+            layout = places
+            pairs.append((cells[places[0]], cells[places[1]], score))
             delimiters.add(delimiter)
-        except ValueError as error:
-            if pairs or number > 10:
-                raise _not_a_pair(path, number, line) from error
-            above += [(number, line, delimiter)] * (len(cells) > 1)
+        elif pairs or number > 10:
+            raise _not_a_pair(path, number, line)
+        elif len(cells) > 1:
+            above.append((number, line, delimiter))
     if not pairs:
         raise W2vrnnError(f"{path} holds no lines of two words and a score.")
     headers = [(number, line) for number, line, own in above if own in delimiters]

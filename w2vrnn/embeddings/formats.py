@@ -13,10 +13,11 @@ from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings.settings import EXPORT_FORMATS
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.progress import log
-from w2vrnn.text import files
+from w2vrnn.text.reading import files, formats
 
-HEADER = re.compile(rb"\s*(\d+) +(\d+) *\r?\n")
+HEADER = re.compile(rb"\s*(\d+)[ \t,;]+(\d+)[ \t,;]*\r?\n")
 NUMBER_LIKE = re.compile(rb"[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf)", re.IGNORECASE)
+QUOTED_KEY = re.compile(rb'"((?:[^"]|"")++)"(?=[\t,;])')
 LONGEST_KEY, LONGEST_ROW = 10_000, 1 << 22
 
 Rows = tuple[list[bytes], bytes]
@@ -25,20 +26,13 @@ Rows = tuple[list[bytes], bytes]
 
 def read(path: FilePath) -> tuple[list[str], np.ndarray]:
     """Memory grows with the rows that are really there, whatever the header promises."""
-    blocks = files.read_bytes(path)
-    head = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
-    files.refuse_known_formats(head, str(path))
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise W2vrnnError(f"{path} is UTF-16. Vector files are UTF-8: save it again as that.")
-    if head.startswith(b"\x80"):
-        raise W2vrnnError(f"{path} is a pickle, perhaps gensim's own. Write it out with save_word2vec_format.")
-    if b"\r" in head and b"\n" not in head:
-        raise W2vrnnError(f"{path} ends its lines with CR alone. Save it again with LF or CRLF.")
+    head, blocks = _utf8_or_binary(path)
     header = HEADER.match(head)
     body = head[header.end() :] if header else head
     first = body.lstrip(b"\r\n").split(b"\n", 1)[0]
-    dim = int(header[2]) if header else len(first.split()) - 1
-    fields = first.split()
+    delimiter = _delimiter(first)
+    fields = [b"key", *_key_and_values(first, delimiter)[1].split()] if delimiter else first.split()
+    dim = int(header[2]) if header else len(fields) - 1
     is_text = len(fields) > min(dim, 2) and all(map(NUMBER_LIKE.fullmatch, fields[1:][-dim:]))
     if not dim > 0 or not (header or is_text) or 4 * dim > LONGEST_ROW:
         raise W2vrnnError(
@@ -47,7 +41,7 @@ def read(path: FilePath) -> tuple[list[str], np.ndarray]:
     rest = itertools.chain([body], blocks)
     keys, values = [], bytearray()
     for some_keys, some_values in (
-        _text_rows(rest, dim, path, 1 + bool(header)) if is_text else _binary_rows(rest, dim, path)
+        _text_rows(rest, dim, delimiter, path, 2 if header else 1) if is_text else _binary_rows(rest, dim, path)
     ):
         keys += some_keys
         values += some_values
@@ -56,6 +50,40 @@ def read(path: FilePath) -> tuple[list[str], np.ndarray]:
             f"{path}: the header promises {int(header[1]) if header else 1:,} rows, but the file has {len(keys):,}."
         )
     return _checked(keys, np.frombuffer(values, "<f4").reshape(len(keys), dim), path)
+
+
+def _utf8_or_binary(path: FilePath) -> tuple[bytes, Iterator[bytes]]:
+    """The first block and the others. Only text in another form is decoded, since keys may be cut inside a letter."""
+    blocks = files.read_bytes(path)
+    head = next(blocks, b"").removeprefix(codecs.BOM_UTF8)
+    formats.refuse_binary_formats(head, str(path))
+    if head.startswith(b"\x80"):
+        raise W2vrnnError(f"{path} is a pickle, perhaps gensim's own. Write it out with save_word2vec_format.")
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or (b"\r" in head and b"\n" not in head):
+        blocks = (text.encode() for text in files.decode(itertools.chain([head], blocks), str(path)))
+        head = next(blocks, b"")
+    return head, blocks
+
+
+def _delimiter(row: bytes) -> bytes | None:
+    """That of a spreadsheet's row, or None for the usual spaces."""
+    if b"\t" not in row and _is_numbers(row.split()[1:]):
+        return None
+    for delimiter in b"\t", b";", b",":
+        values = _key_and_values(row, delimiter)[1].split()
+        if _is_numbers(values) and (delimiter == b"\t" or row.count(delimiter) >= len(values)):
+            return delimiter
+    return None
+
+
+def _key_and_values(line: bytes, delimiter: bytes) -> tuple[bytes, bytes]:
+    """Of a row as a spreadsheet saves it. The values come with spaces between them, and with decimal points."""
+    if quoted := QUOTED_KEY.match(line):
+        key, values = quoted[1].replace(b'""', b'"'), line[quoted.end() :]
+    else:
+        rest_of_key, _, values = line[1:].partition(delimiter)  # the key may be the delimiter itself
+        key = line[:1] + rest_of_key
+    return key, values.replace(delimiter, b" ").replace(b",", b".").strip(b" \r")
 
 
 def _is_numbers(fields: Sequence[bytes]) -> bool:
@@ -86,7 +114,9 @@ def _binary_rows(blocks: Iterable[bytes], dim: int, path: FilePath) -> Iterator[
         )
 
 
-def _text_rows(blocks: Iterable[bytes], dim: int, path: FilePath, number: int) -> Iterator[Rows]:
+def _text_rows(
+    blocks: Iterable[bytes], dim: int, delimiter: bytes | None, path: FilePath, number: int
+) -> Iterator[Rows]:
     rest = b""
     for block in itertools.chain(blocks, [b"\n"]):
         *lines, rest = (rest + block).split(b"\n")
@@ -94,6 +124,10 @@ def _text_rows(blocks: Iterable[bytes], dim: int, path: FilePath, number: int) -
             raise W2vrnnError(
                 f"{path}, line {number + len(lines):,}: expected {dim} numbers, but the line does not end."
             )
+        if delimiter:
+            lines = [
+                b" ".join(_key_and_values(line, delimiter)) if line.strip(b" \r" + delimiter) else b"" for line in lines
+            ]
         rows = [line.rstrip(b" \r").partition(b" ") for line in lines if line.strip(b" \r")]
         try:
             keys = [row[0] for row in rows]
@@ -151,10 +185,16 @@ def _checked(keys: list[bytes], vectors: np.ndarray, path: FilePath) -> tuple[li
     return words, vectors
 
 
+def written_paths(path: FilePath, format: str) -> list[Path]:
+    """The projector's labels go beside its vectors."""
+    labels = drafts.uncompressed_name(path).with_suffix(".labels.tsv")
+    return [Path(path), labels] if format == "projector" else [Path(path)]
+
+
 def write(
     words: Sequence[str], vectors: np.ndarray, path: FilePath, format: str, overwrite: bool = False
 ) -> list[Path]:
-    """Returns the files written: the projector's labels go beside its vectors."""
+    """Returns the files written."""
     if format not in EXPORT_FORMATS:
         raise SettingsError(f"The format must be one of {', '.join(EXPORT_FORMATS)}, not {format!r}.")
     unfit = re.compile(r"[\t\r\n]|\A[\s\ufeff]*\Z" if format == "projector" else r"[ \t\r\n]|\A\Z")
@@ -162,8 +202,8 @@ def write(
         raise W2vrnnError(
             f"The {format} format cannot hold the key {bad!r}, because of its white space. Nothing was written."
         )
-    paths, dim = [Path(path)], vectors.shape[1]
-    with drafts.replacing(path, overwrite) as draft, open(draft, "wb") as file:
+    paths, dim = written_paths(path, format), vectors.shape[1]
+    with drafts.writing(path, overwrite) as file:
         if format.startswith("word2vec"):
             file.write(b"%d %d\n" % (len(words), dim))
         if format == "word2vec-bin":
@@ -174,7 +214,6 @@ def write(
         elif format == "projector":
             template = b"\t".join([b"%.9g"] * dim) + b"\n"
             file.writelines(template % tuple(row.tolist()) for row in vectors)
-            paths.append(Path(path).with_suffix(".labels.tsv"))
             with drafts.replacing(paths[1], overwrite) as labels:
                 labels.write_bytes("\n".join([*words, ""]).encode())
         else:

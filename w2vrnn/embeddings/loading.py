@@ -28,7 +28,8 @@ def load_vectors(path: FilePath) -> WordVectors:
     if file.kind != KIND:
         codec = Codec.restore(file)
         table = file.finite("embedding", (len(codec.vocabulary), None))
-        return WordVectors(codec.vocabulary.words[FIRST_WORD:], table[FIRST_WORD:].copy(), codec.tokenizer)
+        words, vectors = codec.vocabulary.words[FIRST_WORD:], table[FIRST_WORD:].copy()
+        return WordVectors(words, vectors, codec.tokenizer, knows_tokenizer=True)
     return _restore(file)
 
 
@@ -46,7 +47,9 @@ def _restore(file: ModelFile) -> WordVectors:
     extras = {name: read() for name, read in readers.items() if name in file.tensors}
     if not vectors.size or np.min(extras.get("norms", 1)) <= 0:
         raise file.damaged("its vectors are empty")
-    return WordVectors(words, vectors, restore_tokenizer(file), _subwords(file, dim), file.details(), extras)
+    tokenizer, details = restore_tokenizer(file), file.details()
+    knows_tokenizer = bool(details) or tokenizer.name != "word"  # another tool's vectors may have been saved as ours
+    return WordVectors(words, vectors, tokenizer, _subwords(file, dim), details, extras, knows_tokenizer)
 
 
 def _subwords(file: ModelFile, dim: int) -> Subwords | None:

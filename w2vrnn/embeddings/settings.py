@@ -3,12 +3,24 @@
 import re
 from dataclasses import dataclass
 
+from w2vrnn.drafts import FilePath, uncompressed_name
 from w2vrnn.errors import SettingsError
 from w2vrnn.settings import Settings, setting
 
 EXPORT_FORMATS = ("word2vec-bin", "word2vec-text", "glove", "projector")
+EXPORT_SUFFIXES = {
+    ".vec": "word2vec-text",
+    ".txt": "word2vec-text",
+    ".tsv": "projector",
+    ".arpa": "arpa",
+    ".safetensors": "torch",
+}
 ANALOGY_METHODS = ("3cosadd", "3cosmul")
 TOP, TOP_WORDS = 10, 300_000
+
+
+def export_format(path: FilePath) -> str:
+    return EXPORT_SUFFIXES.get(uncompressed_name(path).suffix.lower(), "word2vec-bin")
 
 
 @dataclass(frozen=True)

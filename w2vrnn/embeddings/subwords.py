@@ -16,10 +16,18 @@ def word_hashes(words: Sequence[str]) -> np.ndarray:
     return np.array([zlib.crc32(word.encode(errors="replace")) for word in words], np.uint32)
 
 
-def ngram_hashes(words: Sequence[str], lengths: range, jamo: bool = True) -> tuple[np.ndarray, np.ndarray]:
-    """For each n-gram of each `<word>`: the word's place in `words`, and the 32-bit FNV-1a hash of its code points."""
+def ngram_hashes(words: Sequence[str], lengths: range) -> tuple[np.ndarray, np.ndarray]:
+    """The `run_hashes` of each `<word>`, with its Hangul as jamo."""
     text = "".join(f"<{word}>\n" for word in words)
-    text = SYLLABLES.sub(lambda run: unicodedata.normalize("NFD", run[0]), text) if jamo else text
+    return _line_hashes(SYLLABLES.sub(lambda run: unicodedata.normalize("NFD", run[0]), text), lengths)
+
+
+def run_hashes(texts: Sequence[str], lengths: range) -> tuple[np.ndarray, np.ndarray]:
+    """For each run of characters: its text's place in `texts`, and the 32-bit FNV-1a hash of its code points."""
+    return _line_hashes("\n".join([*texts, ""]), lengths)
+
+
+def _line_hashes(text: str, lengths: range) -> tuple[np.ndarray, np.ndarray]:
     points = np.frombuffer(text.encode("utf-32-le", "replace"), "<u4")
     ends = points == ord("\n")
     owners = (ends.cumsum(dtype=np.int32) - ends).astype(np.int32)

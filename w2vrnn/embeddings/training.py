@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from w2vrnn import outputs
 from w2vrnn.checkpoints import Checkpoints
 from w2vrnn.compute.gpu import load_cupy
 from w2vrnn.compute.ranks import ALONE, Ranks, joined
@@ -18,14 +19,15 @@ from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.embeddings.phrases import join_phrases
 from w2vrnn.embeddings.settings import EmbeddingSettings
 from w2vrnn.embeddings.svd import count_vectors
-from w2vrnn.embeddings.vectors import WordVectors
+from w2vrnn.embeddings.vectors import KIND, WordVectors
 from w2vrnn.embeddings.word2vec import Word2Vec
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.settings import CheckpointSettings, ClusterSettings, RunSettings, fill, inherit, split_options
-from w2vrnn.text import datasets, prepare
+from w2vrnn.text import datasets, prepare, purposes
 from w2vrnn.text.corpus import Corpus
+from w2vrnn.text.reading import sources
+from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.settings import TextSettings
-from w2vrnn.text.sources import Source
 from w2vrnn.text.vocabulary import FIRST_WORD
 
 WORDS_TO_READ = 170_000_000  # over all epochs
@@ -85,8 +87,8 @@ def _read(
     text, base = splits.settings, None
     if earlier:
         text = fill(text, {"lowercase": earlier.tokenizer.lowercase})
-        base = earlier.tokenizer if earlier.details else None, earlier.words
-    purpose = prepare.EMBEDDINGS
+        base = earlier.trained_tokenizer, earlier.words
+    purpose = purposes.EMBEDDINGS
     if settings.ngram_lengths():
         purpose = dataclasses.replace(purpose, subwords=True)
     elif settings.subwords or settings.arch == "svd":
@@ -125,6 +127,7 @@ def _vectors(
     vectors = (trainer.word_vectors() if trainer else count_vectors(corpus, settings, run.seed))[order]
     details = {"settings": dataclasses.asdict(settings), "history": trainer.history if trainer else []}
     result = WordVectors([vocabulary.words[n] for n in order.tolist()], vectors, corpus.codec.tokenizer, None, details)
+    result.knows_tokenizer = True
     result.extras["counts"] = counts[order]
     if trainer and settings.loss != "hs":
         result.extras["outputs"] = trainer.outputs[order]
@@ -149,7 +152,8 @@ def train_embeddings(
     )
     if settings.arch == "svd" and (run.device != "cpu" or saving.resume or cluster.distributed):
         raise SettingsError("--arch svd runs on one CPU, in one go. Leave out --device, --distributed and --resume.")
-    with joined(cluster.distributed) as ranks:
+    inputs = sources.named_files(text, corpus, text.vocab, outputs.unless_continued(settings.init_from, KIND))
+    with joined(cluster.distributed) as ranks, outputs.claimed(None if ranks.rank else output, inputs):
         run = ranks.fitted(run)
         checkpoints = Checkpoints(output, saving, ranks)
         new_trainer = trainer_class(run, ranks)  # a missing GPU is reported before any reading

@@ -1,6 +1,7 @@
 """Word vectors and the queries on them. Nothing here needs Numba, so that a query starts quickly."""
 
 import difflib
+import itertools
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from w2vrnn.embeddings.settings import ANALOGY_METHODS, TOP
 from w2vrnn.embeddings.subwords import Subwords
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.text.codec import store_tokenizer
+from w2vrnn.text.reading.blocks import whole_words
 from w2vrnn.text.tokenizers import Tokenizer, WordTokenizer
 from w2vrnn.text.vocabulary import EOS_WORD, pack_words
 
@@ -22,6 +24,7 @@ KIND = "embeddings"
 SCANS_BEFORE_INDEXING = 8  # a few scans of a million words take less time than building their index
 SPELLING_CANDIDATES = 100_000
 COSMUL_EPSILON = 1e-6
+CHARACTERS_AT_ONCE, VECTORS_AT_ONCE = 20_000, 2000
 
 
 class Neighbour(NamedTuple):
@@ -45,6 +48,11 @@ def unit(matrix: np.ndarray) -> np.ndarray:
     return matrix / row_norms(matrix)[:, None]
 
 
+def _listed(words: Any) -> list[str]:
+    """One word, or several."""
+    return list(words) if isinstance(words, Iterable) and not isinstance(words, str) else [words]
+
+
 def check_method(method: str) -> None:
     if method not in ANALOGY_METHODS:
         raise SettingsError(f"The method must be one of {', '.join(ANALOGY_METHODS)}, not {method!r}.")
@@ -62,6 +70,8 @@ class WordVectors:
     """The settings and history of their training."""
     extras: dict[str, np.ndarray] = field(default_factory=dict)
     """Where known: `counts`, `norms`, the `mean` that was subtracted, and the `outputs` for further training."""
+    knows_tokenizer: bool = False
+    """Whether training used `tokenizer`. For another tool's vectors it is a guess."""
     _scans: int = 0
 
     def __repr__(self) -> str:
@@ -77,6 +87,10 @@ class WordVectors:
     def dim(self) -> int:
         return int(self.vectors.shape[1])
 
+    @property
+    def trained_tokenizer(self) -> Tokenizer | None:
+        return self.tokenizer if self.knows_tokenizer else None
+
     @cached_property
     def norms(self) -> np.ndarray:
         return self.extras["norms"] if "norms" in self.extras else row_norms(self.vectors)
@@ -86,7 +100,8 @@ class WordVectors:
         return dict(zip(self.words, range(len(self.words))))
 
     def row(self, word: str) -> int | None:
-        """Tries the exact key, then its normalised forms."""
+        """Tries the exact key, then its normalised forms. A whole number stands for its digits."""
+        word = str(word)
         if self._scans > SCANS_BEFORE_INDEXING and word in self.index:
             return self.index[word]
         for key in word, self.tokenizer.normalize(word), unicodedata.normalize("NFD", word):
@@ -102,7 +117,7 @@ class WordVectors:
         """The word's vector; for an unseen word, one built from its subwords if the model has them."""
         if (row := self.row(word)) is not None:
             return self.vectors[row]
-        composed = self.subwords.compose(self.tokenizer.normalize(word)) if self.subwords else None
+        composed = self.subwords.compose(self.tokenizer.normalize(str(word))) if self.subwords else None
         return None if composed is None else composed - self.extras.get("mean", 0)
 
     def __contains__(self, word: str) -> bool:
@@ -114,7 +129,7 @@ class WordVectors:
         spellings = {
             unicodedata.normalize("NFD", known).lower(): known for known in self.words[:SPELLING_CANDIDATES][::-1]
         }
-        close = difflib.get_close_matches(unicodedata.normalize("NFD", word).lower(), spellings, 5)
+        close = difflib.get_close_matches(unicodedata.normalize("NFD", str(word)).lower(), spellings, 5)
         hint = (
             f"Nearest spellings: {', '.join(spellings[key] for key in close)}."
             if close
@@ -130,7 +145,7 @@ class WordVectors:
     ) -> list[Neighbour]:
         """The words nearest to `positive` and furthest from `negative`, those themselves left out."""
         check_method(method)
-        positive, negative = ([words] if isinstance(words, str) else list(words) for words in (positive, negative))
+        positive, negative = _listed(positive), _listed(negative)
         if not (positive or negative) or top < 1:
             raise SettingsError("Give at least one word, and ask for at least one.")
         units, count = self._units(positive + negative), len(positive)
@@ -162,16 +177,30 @@ class WordVectors:
 
     def embed(self, text: str) -> np.ndarray:
         """The mean of the unit vectors of the text's words and phrases; zeros if it has none that is known."""
-        tokens = [token for token in self.tokenizer.tokens(text) if token != EOS_WORD]
+        pieces = whole_words([text], CHARACTERS_AT_ONCE) if len(text) > CHARACTERS_AT_ONCE else [text]
+        tokens: Iterable[str] = (
+            token for piece in pieces for token in self.tokenizer.tokens(piece) if token != EOS_WORD
+        )
         if self.details.get("settings", {}).get("phrases"):
-            joined: list[str] = []
-            for token in tokens:
-                if joined and f"{joined[-1]}_{token}" in self.index:
-                    token = f"{joined.pop()}_{token}"
-                joined.append(token)
-            tokens = joined
-        found = [vector for token in tokens if (vector := self.get(token)) is not None]
-        return unit(np.array(found)).mean(axis=0) if found else np.zeros(self.dim, np.float32)
+            tokens = self._with_phrases(tokens)
+        vectors = (vector for vector in map(self.get, tokens) if vector is not None)
+        total, count = np.zeros(self.dim), 0
+        while some := list(itertools.islice(vectors, VECTORS_AT_ONCE)):
+            total += unit(np.array(some)).sum(axis=0)
+            count += len(some)
+        return (total / max(count, 1)).astype(np.float32)
+
+    def _with_phrases(self, tokens: Iterable[str]) -> Iterator[str]:
+        phrase = None
+        for token in tokens:
+            if phrase is not None and f"{phrase}_{token}" in self.index:
+                phrase = f"{phrase}_{token}"
+                continue
+            if phrase is not None:
+                yield phrase
+            phrase = token
+        if phrase is not None:
+            yield phrase
 
     def save(self, path: FilePath, overwrite: bool = False) -> None:
         metadata, tensors = store_tokenizer(self.tokenizer)

@@ -11,7 +11,7 @@ from w2vrnn import progress
 from w2vrnn.checkpoints import Checkpoints
 from w2vrnn.compute.host import LANES
 from w2vrnn.compute.memory import aligned_zeros, require_memory, round_up
-from w2vrnn.compute.threads import available_cores, run_parts
+from w2vrnn.compute.threads import run_parts, thread_count
 from w2vrnn.embeddings import kernels, sampling, subwords, tables, update
 from w2vrnn.embeddings.settings import EmbeddingSettings
 from w2vrnn.errors import W2vrnnError
@@ -43,7 +43,7 @@ class Word2Vec:
             raise W2vrnnError(
                 f"--loss softmax takes at most {MOST_SOFTMAX_WORDS:,} words. Set --max-vocab, or use --loss ns."
             )
-        self.threads = min(run.threads or available_cores(), max(len(corpus.ids) // TOKENS_PER_THREAD, 1))
+        self.threads = min(thread_count(run.threads), max(len(corpus.ids) // TOKENS_PER_THREAD, 1))
         self.model = self._build()
         inputs, outputs = (flat.reshape(-1, self.model.width)[:, : settings.dim] for flat in self.model[:2])
         self.inputs = inputs[: words + len(self.hashes)]

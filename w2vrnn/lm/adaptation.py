@@ -7,7 +7,7 @@ import numpy as np
 from w2vrnn.compute import formulas
 from w2vrnn.compute.arrays import Array, Inputs
 from w2vrnn.lm.network import Network
-from w2vrnn.lm.recurrent import TOKENS_PER_PASS, RecurrentModel
+from w2vrnn.lm.recurrent import TOKENS_PER_PASS, RecurrentModel, carry_mask
 from w2vrnn.lm.settings import Recipe
 from w2vrnn.text.vocabulary import EOS
 
@@ -55,6 +55,7 @@ class Reader:
 
     def __init__(self, model: RecurrentModel, rate: float) -> None:
         self.network, self.ops, self.rate = model.network, model.ops, rate
+        self.independent_lines = model.independent_lines
         if rate:
             self.network = Network(model.network.architecture, len(model.codec.vocabulary))
             self.ops = model.ops.thawed()
@@ -90,7 +91,7 @@ class Reader:
                 {
                     "ids": previous,
                     "targets": targets,
-                    "carry": np.ones(previous.shape, np.float32),
+                    "carry": carry_mask(targets[:, None], self.independent_lines),
                     "optimizer": settings,
                 }
             )

@@ -1,9 +1,11 @@
 """ARPA files, as KenLM and SRILM read and write them."""
 
+import base64
 import itertools
 import math
-import re
+import operator
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
@@ -17,45 +19,53 @@ from w2vrnn.lm.ngram import Trie
 from w2vrnn.progress import log
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.numbering import numbering
+from w2vrnn.text.settings import UNITS
 from w2vrnn.text.tokenizers import TOKENIZERS, Tokenizer
-from w2vrnn.text.vocabulary import EOS, UNK, Vocabulary, escaped, unescaped, with_reserved
+from w2vrnn.text.vocabulary import EOS, UNK, UNK_WORD, Vocabulary, escaped, unescaped, with_reserved
 
 LN_10 = math.log(10)
-NEVER = -99.0
-START = -1  # `<s>`, while reading
+NEVER, MISSING_UNKNOWN = -99.0, -100.0  # the latter is KenLM's choice for a file without <unk>
+START, DROPPED = -1, -2  # while reading: `<s>`, and the rarer of two spellings of one word
 ROWS_AT_ONCE = 1 << 16
-OUR_COMMENT = re.compile(
-    r"# w2vrnn tokenizer=(word|space|char|kiwi) lowercase=([01]) unit=(auto|line|paragraph) blank=([01])"
-)
+COMMENT, MODEL_COMMENT, COMMENT_WIDTH = "# w2vrnn ", "# w2vrnn-tokenizer ", 4000
+# What a file means where it does not say: other tools' files, and those of release 0.1.
+DESCRIPTION = {"tokenizer": "space", "lowercase": "0", "unit": "line", "blank": "0", "word_rules": "1"}
+
+
+def _comments(codec: Codec) -> str:
+    """They describe the tokeniser, which other tools pass over and `read` takes up."""
+    tokenizer = codec.tokenizer
+    model = base64.b64encode(tokenizer.model).decode()
+    lines = [
+        f"{COMMENT}tokenizer={tokenizer.name} lowercase={tokenizer.lowercase:d} unit={codec.unit} "
+        f"blank={codec.keep_blank_lines:d} word_rules={tokenizer.rules} unknown={codec.vocabulary.counts[UNK]}",
+        *(MODEL_COMMENT + model[at : at + COMMENT_WIDTH] for at in range(0, len(model), COMMENT_WIDTH)),
+    ]
+    return "\n".join([*lines, ""])
 
 
 def write(codec: Codec, trie: Trie, path: FilePath, overwrite: bool = False) -> None:
-    """A comment before the data names the tokeniser, which other tools pass over and `read` takes up."""
     if "<s>" in codec.vocabulary.index:
         raise W2vrnnError(
             "ARPA reserves <s>, which is a word of this model. Remove it from the text: each line has its own."
         )
-    if codec.tokenizer.model:
-        log.warning(
-            "ARPA cannot hold a %s tokeniser: this file scores text that is already in pieces.", codec.tokenizer.name
-        )
     names = np.array(["</s>", *map(escaped, codec.vocabulary.words[1:])], object)
-    starts, tokenizer = trie.order_starts.tolist(), codec.tokenizer
-    with drafts.replacing(path, overwrite) as draft, open(draft, "w", encoding="utf-8", newline="\n") as file:
-        file.write(
-            f"# w2vrnn tokenizer={tokenizer.name} lowercase={tokenizer.lowercase:d} unit={codec.unit} "
-            f"blank={codec.keep_blank_lines:d}\n\\data\\\n"
-        )
-        file.writelines(f"ngram {n}={count + (n == 1)}\n" for n, count in enumerate(np.diff(starts), 1))
-        for order, (first, last) in enumerate(itertools.pairwise(starts), 1):
-            file.write(f"\n\\{order}-grams:\n")
-            if order == 1:
-                file.write(f"{NEVER:g}\t<s>" + (f"\t{trie.backoffs[EOS] / LN_10:.8g}\n" if trie.order > 1 else "\n"))
-            for start in range(first, last, ROWS_AT_ONCE):
-                file.writelines(
-                    _rows(trie, names, order, np.arange(start, min(start + ROWS_AT_ONCE, last), dtype=np.int32))
-                )
-        file.write("\n\\end\\\n")
+    with drafts.writing(path, overwrite) as file:
+        file.writelines(part.encode() for part in _parts(codec, trie, names))
+
+
+def _parts(codec: Codec, trie: Trie, names: np.ndarray) -> Iterator[str]:
+    starts = trie.order_starts.tolist()
+    yield _comments(codec) + "\\data\\\n"
+    for order, count in enumerate(np.diff(starts), 1):
+        yield f"ngram {order}={count + 1 if order == 1 else count}\n"
+    for order, (first, last) in enumerate(itertools.pairwise(starts), 1):
+        yield f"\n\\{order}-grams:\n"
+        if order == 1:
+            yield f"{NEVER:g}\t<s>" + (f"\t{trie.backoffs[EOS] / LN_10:.8g}\n" if trie.order > 1 else "\n")
+        for start in range(first, last, ROWS_AT_ONCE):
+            yield "".join(_rows(trie, names, order, np.arange(start, min(start + ROWS_AT_ONCE, last), dtype=np.int32)))
+    yield "\n\\end\\\n"
 
 
 def _rows(trie: Trie, names: np.ndarray, order: int, ngrams: np.ndarray) -> Iterator[str]:
@@ -81,8 +91,8 @@ class _Verbatim(Tokenizer):
         return [chunk]
 
 
-def _natural(log10s: np.ndarray) -> np.ndarray:
-    return (np.maximum(log10s, NEVER) * LN_10).astype(np.float32)
+def _natural(log10s: np.ndarray, least: float = NEVER) -> np.ndarray:
+    return (np.maximum(log10s, least) * LN_10).astype(np.float32)
 
 
 def _unigrams(lines: Lines, batches: list[tuple[str, np.ndarray]]) -> tuple[list[str], dict[str, int], np.ndarray]:
@@ -90,17 +100,24 @@ def _unigrams(lines: Lines, batches: list[tuple[str, np.ndarray]]) -> tuple[list
     names = [name for words, _ in batches for name in words.split(" ")[:-1]]
     if not {"<s>", "</s>"} <= set(names):
         raise lines.error("the unigrams must include <s> and </s>")
-    ours = {name: unicodedata.normalize("NFC", unescaped(name)) for name in names if name not in ("<s>", "<UNK>")}
-    words = with_reserved(list(ours.values()))
-    index = Vocabulary(words, np.zeros(0)).index
-    ids = {name: index[word] for name, word in ours.items()} | {"<s>": START, "<UNK>": UNK}
-    rows = [ids[name] for name in names]
-    if len(set(rows)) < len(rows):
-        raise lines.error("a unigram is listed twice, perhaps in two Unicode forms")
-    values = np.tile([NEVER, 0], (len(words) + 1, 1))
-    values[rows] = np.concatenate([numbers for _, numbers in batches])
+    if len(set(names)) < len(names):
+        twice = next(name for name, count in Counter(names).items() if count > 1)
+        raise lines.error(f"the unigram {twice!r} is listed twice above")
+    numbers = np.concatenate([numbers for _, numbers in batches])
+    ours = [UNK_WORD if name == "<UNK>" else unicodedata.normalize("NFC", unescaped(name)) for name in names]
+    if UNK_WORD not in ours:
+        log.warning("%s has no <unk>, so an unknown word gets a log10 probability of %g.", lines.path, MISSING_UNKNOWN)
+    words = with_reserved([word for word in ours if word != "<s>"])
+    index = Vocabulary(words, np.zeros(0)).index | {"<s>": START}
+    rows = np.array([index[word] for word in ours])
+
+    # Text has only one spelling of a word once it is read, so of <UNK> and <unk>, or NFC and NFD, the likelier stays.
+    order = np.lexsort((list(map(operator.ne, names, ours)), -numbers[:, 0], rows))
+    rows[order[1:][np.diff(rows[order]) == 0]] = DROPPED
+    values = np.tile([MISSING_UNKNOWN, 0], (len(words) + 1, 1))
+    values[rows[rows != DROPPED]] = np.maximum(numbers[rows != DROPPED], NEVER)
     values[EOS, 1] = values[START, 1]
-    return words, ids, _natural(values[:START])
+    return words, dict(zip(names, rows.tolist())), _natural(values[:START], MISSING_UNKNOWN)
 
 
 def _keys(lines: Lines, grams: np.ndarray, lower: list[np.ndarray]) -> np.ndarray:
@@ -148,14 +165,32 @@ def read(path: FilePath) -> tuple[Codec, Trie]:
                 grams = number(names).reshape(-1, order)
             except KeyError as error:
                 raise lines.error(f"{error} is in a {order}-gram above, but is no unigram") from None
-            reachable = (grams[:, :-1] != EOS).all(axis=1) & (grams[:, 1:] != START).all(axis=1)
+            reachable = (
+                (grams[:, :-1] != EOS).all(axis=1) & (grams[:, 1:] > START).all(axis=1) & (grams[:, 0] != DROPPED)
+            )
             some_keys.append(_keys(lines, np.maximum(grams[reachable], EOS), keys))
             some_values.append(_natural(numbers[reachable]))
         distinct, firsts = np.unique(np.concatenate(some_keys), return_index=True)
         keys.append(distinct)
         values.append(np.concatenate(some_values)[firsts])
 
-    comment = next(filter(None, map(OUR_COMMENT.fullmatch, comments)), None)
-    name, lowercase, unit, blank = comment.groups() if comment else ("space", "0", "line", "0")
-    vocabulary = Vocabulary(words, np.zeros(len(words), np.int64))
-    return Codec(TOKENIZERS[name](lowercase == "1"), vocabulary, unit, blank == "1"), _trie(keys, values)
+    # <unk> was trained as a class of words if it follows other words. KenLM gives it only a unigram.
+    bigrams = keys[1] if keys[1:] else keys[0][:0]
+    before_unknown = np.count_nonzero((bigrams % len(words) == UNK) & (bigrams // len(words) != UNK))
+    return _codec(lines, comments, words, int(before_unknown)), _trie(keys, values)
+
+
+def _codec(lines: Lines, comments: list[str], words: list[str], unknown_count: int) -> Codec:
+    fields = (field for comment in comments if comment.startswith(COMMENT) for field in comment.split())
+    described = DESCRIPTION | dict(field.split("=", 1) for field in fields if "=" in field)
+    counts = np.zeros(len(words), np.int64)
+    try:
+        model = base64.b64decode("".join(each.split()[-1] for each in comments if each.startswith(MODEL_COMMENT)))
+        name = "space" if described["tokenizer"] == "bpe" and not model else described["tokenizer"]
+        tokenizer = TOKENIZERS[name](described["lowercase"] == "1", model, int(described["word_rules"]))
+        counts[UNK] = int(described.get("unknown", unknown_count))
+        if not tokenizer.is_usable() or described["unit"] not in UNITS or counts[UNK] < 0:
+            raise ValueError(described)
+    except (KeyError, ValueError, OverflowError) as error:
+        raise W2vrnnError(f"{lines.path}: its `{COMMENT}` comments are damaged. Export it again.") from error
+    return Codec(tokenizer, Vocabulary(words, counts), described["unit"], described["blank"] == "1")

@@ -11,7 +11,8 @@ from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.lm.ngram import MAX_NGRAMS
 from w2vrnn.lm.settings import MAX_ORDER
-from w2vrnn.text import files, sources
+from w2vrnn.text.reading import files
+from w2vrnn.text.reading.blocks import whole_words
 
 SPACE, TAB, LF, MINUS, PLUS, POINT, ZERO, E, LOWER_CASE = b" \t\n-+.0e\x20"
 INFINITY = tuple(b"-infinity")
@@ -87,7 +88,7 @@ def _entries(data: np.ndarray, at: int, order: int, words: np.ndarray, numbers: 
 
 class Lines:
     def __init__(self, path: FilePath) -> None:
-        self.path, self.blocks = path, sources.whole_words(files.read_text(path))
+        self.path, self.blocks = path, whole_words(files.read_text(path))
         self.data, self.at, self.number = b"", 0, 0  # a block of whole lines, the place in it, and the lines read
 
     def error(self, cause: str) -> W2vrnnError:
@@ -118,6 +119,11 @@ class Lines:
         while (line := self._next()) != "\\data\\":
             if line is None or len(comments) > MOST_COMMENT_LINES:
                 raise W2vrnnError(f"{self.path} is neither a w2vrnn model nor an ARPA file: it has no \\data\\ line.")
+            if (kind := line.split(" ")[0]) in ("iARPA", "qARPA"):
+                raise W2vrnnError(
+                    f"{self.path} is IRSTLM's {kind}, whose numbers are not ARPA's. "
+                    "Convert it with: compile-lm --text=yes"
+                )
             comments.append(line)
         counts: list[int] = []
         while match := re.fullmatch(rf"ngram\s+{len(counts) + 1}\s*=\s*(\d{{1,18}})", line := self._line()):

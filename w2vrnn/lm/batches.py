@@ -1,4 +1,4 @@
-"""Cutting text into held-out blocks and into batches."""
+"""Cutting text into batches."""
 
 from functools import lru_cache
 
@@ -7,26 +7,8 @@ import numpy as np
 from w2vrnn.compute.formulas import random_bits
 from w2vrnn.lm.settings import Recipe
 from w2vrnn.nn.layers import dropout_seeds
-from w2vrnn.text.corpus import IdStore, slices
+from w2vrnn.text.corpus import slices
 from w2vrnn.text.vocabulary import EOS
-
-HELD_OUT_SHARE, MOST_HELD_OUT, LEAST_TO_HOLD_OUT = 0.05, 100_000, 1000
-LONGEST_BLOCK = 1000
-
-
-def hold_out(ids: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Training and validation ids. The latter are scattered blocks, of whole lines where lines are short."""
-    wanted = min(int(len(ids) * HELD_OUT_SHARE), MOST_HELD_OUT)
-    length = min(max(wanted // 20, 25), LONGEST_BLOCK)
-    starts = np.sort(np.random.default_rng(seed).choice(len(ids) // (2 * length) - 1, wanted // length, replace=False))
-
-    def line_start(at: int) -> int:
-        ends = np.flatnonzero(ids[at : at + length] == EOS)
-        return at + int(ends[0]) + 1 if len(ends) else at
-
-    cuts = [line_start(at) for start in (2 * length * starts).tolist() for at in (start, start + length)]
-    pieces = np.split(ids, cuts)
-    return IdStore(part for piece in pieces[::2] for part in slices(piece)).array(), np.concatenate(pieces[1::2])
 
 
 class Batches:
@@ -57,7 +39,9 @@ class Batches:
             places += moves[np.searchsorted(ends, places, side="right")]
         block = self.ids[places]
         ids, targets = block[:-1], block[1:]
-        resets = (targets == EOS) & (rng.random(targets.shape) < (recipe.independent_lines or recipe.reset_chance))
+        resets = (targets == EOS) & (
+            rng.random(targets.shape) < (1 if recipe.independent_lines else recipe.reset_chance)
+        )
         seeds = dropout_seeds(rng)
         inputs = {"ids": ids, "targets": targets, "carry": (~resets).astype(np.float32), "seeds": seeds}
         if recipe.word_dropout:

@@ -9,15 +9,16 @@ import numpy as np
 from w2vrnn import progress
 from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError
-from w2vrnn.lm.loading import as_model
+from w2vrnn.lm.loading import as_models
 from w2vrnn.lm.mixture import Mixture
 from w2vrnn.lm.model import LanguageModel
 from w2vrnn.lm.settings import Mixing
 from w2vrnn.settings import RunSettings, split_options
 from w2vrnn.text import datasets
 from w2vrnn.text.corpus import Corpus, encode
+from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.settings import ReadSettings
-from w2vrnn.text.sources import Source
+from w2vrnn.text.vocabulary import UNK
 
 
 def exponential(loss: float) -> float:
@@ -32,6 +33,8 @@ class Perplexity:
     tokens: int
     """Line ends included."""
     unknown: int
+    perplexity_without_unknown: float
+    """Over the tokens other than `<unk>`, as KenLM's "excluding OOVs"."""
     vocabulary: int
     bits_per_character: float | None
     weights: dict[str, float]
@@ -39,14 +42,26 @@ class Perplexity:
 
 
 def measure(mixture: Mixture, corpus: Corpus) -> Perplexity:
-    total, tokens, codec = 0.0, len(corpus.ids), mixture.model.codec
-    with progress.task("Scoring", tokens, "tokens") as task:
-        for losses in mixture.losses(corpus.ids):
+    ids, codec = corpus.ids, mixture.model.codec
+    total = known_total = 0.0
+    done = 0
+    with progress.task("Scoring", len(ids), "tokens") as task:
+        for losses in mixture.losses(ids):
             total += float(losses.sum(dtype=np.float64))
+            known_total += float(losses.sum(dtype=np.float64, where=ids[done : done + len(losses)] != UNK))
+            done += len(losses)
             task.advance(len(losses))
-    loss = total / tokens
-    bits = loss / math.log(2) if codec.tokenizer.name == "char" else None
-    return Perplexity(exponential(loss), loss, tokens, corpus.unknown, len(codec.vocabulary), bits, mixture.described())
+    loss = total / len(ids)
+    return Perplexity(
+        perplexity=exponential(loss),
+        loss=loss,
+        tokens=len(ids),
+        unknown=corpus.unknown,
+        perplexity_without_unknown=exponential(known_total / (len(ids) - int(corpus.counts[UNK]))),
+        vocabulary=len(codec.vocabulary),
+        bits_per_character=loss / math.log(2) if codec.tokenizer.name == "char" else None,
+        weights=mixture.described(),
+    )
 
 
 def perplexity(
@@ -57,17 +72,19 @@ def perplexity(
     independent_lines: bool = False,
     mix: LanguageModel | FilePath | None = None,
     valid: Source | None = None,
+    precision: str = "float32",
     **options: Any,
 ) -> Perplexity:
     """The exact perplexity of `text`, or of a data set's test split.
 
     The weights of a cache and of the model to `mix` in are fitted on `valid`, or on the data set's validation split.
+    It is exact, however the model was opened, unless another `precision` is given here.
     Options: `Mixing`, `ReadSettings` and `RunSettings`.
     """
-    mixing, reading, run = split_options(options, Mixing, ReadSettings, RunSettings)
+    mixing, reading, _ = split_options(options, Mixing, ReadSettings, RunSettings)
     if (text is None) == (dataset is None):
         raise SettingsError("Give either a text to score or --dataset.")
-    mixture = Mixture(as_model(model, run), None if mix is None else as_model(mix, run), mixing, independent_lines)
+    mixture = Mixture(*as_models(model, mix, options | {"precision": precision}), mixing, independent_lines)
     if text is None:
         text, reading = datasets.test_split(str(dataset), reading)
         if valid is None and not mixture.plain:

@@ -45,6 +45,7 @@ class LanguageModelJob(Job):
         if recipe.batch_size < ranks.size:
             raise SettingsError(f"{ranks.size} ranks cannot share {recipe.batch_size} streams. Raise --batch-size.")
         self.recipe, self.valid, self.seed, self.ranks = recipe, valid, run.seed, ranks
+        self.valid_size = len(valid)
         self.streams = slice(*share(recipe.batch_size, ranks.rank, ranks.size))
         self.network = Network(plan.architecture, words)
         self.parameters = self.network.parameters
@@ -72,8 +73,7 @@ class LanguageModelJob(Job):
         self.noise = Noise(counts, recipe.noise_words) if wanted and recipe.noise_words < len(counts) else None
         closing_share = min(FULL_SOFTMAX_STEPS, FULL_SOFTMAX_WORK * sampled / full)
         self.sampled_share = 1 if recipe.softmax == "sampled" else 1 - closing_share
-        closing_work = len(self.valid) * full + self.ranks.size * test_tokens * (full + 3 * body)
-        self.closing_steps = closing_work / (2 * self.tokens_per_step * (sampled if self.noise else full))
+        self.closing_size = test_tokens * (full + 3 * body) / full  # one stream makes poor use of the layers' weights
 
     def batch(self, step: int, done: float) -> Batch:
         rng = np.random.default_rng([self.seed, 1, step])
@@ -107,12 +107,8 @@ class LanguageModelJob(Job):
                 yield losses.sum(dtype=np.float64), len(places)
 
     def report(self, entry: dict[str, float]) -> None:
-        log.info(
-            "Epoch %.3g: training loss %.3f, validation perplexity %.2f",
-            entry["epoch"],
-            entry["train_loss"],
-            math.exp(entry["valid_loss"]),
-        )
+        validation = f", validation perplexity {math.exp(entry['valid_loss']):.2f}" if self.holds_out else ""
+        log.info("Epoch %.3g: training loss %.3f%s", entry["epoch"], entry["train_loss"], validation)
         for temperature in self.recipe.temperatures():
             writing = Writing(length=120 if self.model.codec.tokenizer.name == "char" else 30)
             text = "".join(

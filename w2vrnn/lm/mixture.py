@@ -12,9 +12,11 @@ from w2vrnn.lm import adaptation
 from w2vrnn.lm.model import LanguageModel
 from w2vrnn.lm.recurrent import RecurrentModel
 from w2vrnn.lm.settings import Mixing
-from w2vrnn.text.corpus import SLICE, IdStore, encode, slices
+from w2vrnn.text.codec import Codec
+from w2vrnn.text.corpus import IdStore, encode, slices
+from w2vrnn.text.holdout import Pieces
+from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.settings import ReadSettings
-from w2vrnn.text.sources import Source
 from w2vrnn.text.vocabulary import FIRST_WORD, UNK
 
 TUNING_TOKENS, RATE_TUNING_TOKENS = 100_000, 10_000
@@ -59,11 +61,18 @@ class Mixture:
         weights += [DEFAULT_MIX_WEIGHT] * bool(other)
         self.weights = np.array([1 - sum(weights), *weights])
         if other:
-            self.other_ids, self.other_losses = _translation(model, other)
+            self.other_ids, self.other_losses, self.other_only = _translation(model, other)
 
     @property
     def plain(self) -> bool:
         return len(self.weights) == 1 and not self.rate
+
+    @property
+    def has_unknown_class(self) -> bool:
+        """Words that only the other model knows make one too."""
+        return self.model.has_unknown_class or bool(
+            self.other and (self.other.has_unknown_class or self.other_only is not None)
+        )
 
     def _log_parts(self, ids: np.ndarray) -> Iterator[np.ndarray]:
         """(tokens, parts) log probabilities, a stretch at a time."""
@@ -74,7 +83,7 @@ class Mixture:
             pieces = zip(self.model.losses(ids, self.independent_lines), itertools.repeat(None))
         if self.other:
             translated = IdStore(self.other_ids[part] for part in slices(ids)).array()
-            others = _Stream(self.other.losses(translated, self.independent_lines))
+            others = _Stream(self.other.losses(translated, self.independent_lines, self.other_only))
         cache, start = adaptation.Cache(), 0
         for losses, features in pieces:
             these = ids[start : start + len(losses)]
@@ -102,7 +111,7 @@ class Mixture:
         if self.plain:
             raise SettingsError("--valid tunes --mix, --cache or --dynamic, and none of them is given.")
         ids = encode(valid, self.model.codec, reading).ids
-        if scored is not None and _overlap(ids[:TUNING_TOKENS], scored[:SLICE]) > 0.5:
+        if scored is not None and _overlap(ids[:TUNING_TOKENS], scored, self.model.codec) > 0.5:
             raise SettingsError(
                 "--valid is largely the text being scored, which would flatter the result. Give other text."
             )
@@ -136,15 +145,18 @@ class Mixture:
         return {name: value for name, value in figures.items() if value}
 
 
-def _overlap(some: np.ndarray, others: np.ndarray) -> float:
-    """The share of the shorter text's runs of 32 tokens that the longer one has too."""
-    weights = np.random.default_rng(0).integers(2**62, size=min(32, len(some), len(others)))
-    shorter, longer = sorted((np.convolve(ids.astype(np.int64), weights, "valid") for ids in (some, others)), key=len)
-    return float(np.isin(shorter, longer).mean())
+def _overlap(some: np.ndarray, others: np.ndarray, codec: Codec) -> float:
+    """The share of the shorter text that the longer one has too."""
+    shorter, longer = sorted((some, others), key=len)
+    return Pieces(longer, codec).overlap(shorter)
 
 
-def _translation(model: LanguageModel, other: LanguageModel) -> tuple[np.ndarray, np.ndarray]:
-    """Each word's id in `other`, and the loss to add: the words that it lacks share its `<unk>` equally."""
+def _translation(model: LanguageModel, other: LanguageModel) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """Makes `other` a distribution over the vocabulary of `model`.
+
+    Words that only `other` has count as its `<unk>`. The words that it lacks, and `<unk>` itself, share that by their
+    counts. Returns each word's id in `other`, the loss to add for its share, and any ids that only `other` has.
+    """
     ours, theirs = model.codec, other.codec
     ids = np.array([theirs.vocabulary.index.get(word, UNK) for word in ours.vocabulary.words], np.int32)
     missing = ours.vocabulary.counts[FIRST_WORD:][ids[FIRST_WORD:] == UNK].sum() / max(
@@ -155,4 +167,7 @@ def _translation(model: LanguageModel, other: LanguageModel) -> tuple[np.ndarray
             f"The models cannot be mixed: they have different tokens (by the {ours.tokenizer.name} and "
             f"{theirs.tokenizer.name} tokenisers). Train both with the same --tokenizer, on like text."
         )
-    return ids, np.where(ids == UNK, np.log(np.count_nonzero(ids == UNK)), 0)
+    shares = np.where(ids == UNK, ours.vocabulary.counts + 1.0, 0)
+    losses = -np.log(shares / shares.sum(), out=np.zeros(len(ids)), where=ids == UNK)
+    other_only = np.setdiff1d(np.arange(len(theirs.vocabulary), dtype=np.int32), ids)
+    return ids, losses, other_only if len(other_only) else None

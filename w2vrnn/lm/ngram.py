@@ -1,6 +1,8 @@
 """A back-off n-gram model, held as a trie in flat arrays."""
 
+import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from w2vrnn.lm.settings import MAX_ORDER
 from w2vrnn.storage import ModelFile
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.corpus import SLICE
-from w2vrnn.text.vocabulary import EOS
+from w2vrnn.text.vocabulary import EOS, UNK
 
 KIND = "ngram"
 MAX_NGRAMS = 2**31 - 2
@@ -93,8 +95,43 @@ def _walk(trie: Trie, ids: np.ndarray, contexts: np.ndarray, work: np.ndarray, l
                     own[at] = -trie.log_probabilities[found[at]]
 
 
+class WordGroup:
+    """The probability that the next token is any of some `words`, without going through the whole vocabulary."""
+
+    def __init__(self, trie: Trie, words: np.ndarray) -> None:
+        self.trie, self.words = trie, words
+        self.is_member = np.zeros(trie.order_starts[1], bool)
+        self.is_member[words] = True
+        self.probability = lru_cache(1 << 16)(self._probability)
+
+    def _probability(self, contexts: tuple[int, ...]) -> float:
+        """`contexts` are the n-grams that end the text, shortest first. Unlisted members share the back-off."""
+        trie = self.trie
+        if not contexts:
+            return float(np.exp(trie.log_probabilities[self.words], dtype=np.float64).sum())
+        shorter, context = contexts[:-1], contexts[-1]
+        first, last = trie.children[context : context + 2]
+        listed = first + np.flatnonzero(self.is_member[trie.last_words[first:last]])
+        unlisted = self.probability(shorter)
+        if len(listed):
+            unlisted -= np.exp(self._log_probabilities(shorter, trie.last_words[listed])).sum()
+        here = np.exp(trie.log_probabilities[listed], dtype=np.float64).sum()
+        return float(here + math.exp(trie.backoffs[context]) * max(unlisted, 0))
+
+    def _log_probabilities(self, contexts: tuple[int, ...], words: np.ndarray) -> np.ndarray:
+        trie = self.trie
+        result = trie.log_probabilities[words].astype(np.float64)
+        for context in contexts:
+            first, last = trie.children[context : context + 2]
+            result += trie.backoffs[context]
+            if first < last:
+                places = np.minimum(first + np.searchsorted(trie.last_words[first:last], words), last - 1)
+                result = np.where(trie.last_words[places] == words, trie.log_probabilities[places], result)
+        return result
+
+
 class NgramModel(LanguageModel):
-    """Lines are always independent of each other."""
+    independent_lines = True
 
     def __init__(self, codec: Codec, trie: Trie, threads: int, details: dict[str, Any] | None = None) -> None:
         for array in trie:
@@ -103,6 +140,7 @@ class NgramModel(LanguageModel):
         self.trie = trie
         self.threads = threads
         self.details = details or {}
+        self._group: WordGroup | None = None
 
     @classmethod
     def restore(cls, file: ModelFile, threads: int) -> "NgramModel":
@@ -153,12 +191,32 @@ class NgramModel(LanguageModel):
                 row[trie.last_words[known]] = trie.log_probabilities[known]
         return logits
 
-    def _stretch_losses(self, ids: np.ndarray, first: int, last: int) -> np.ndarray:
+    def _contexts_before(self, ids: np.ndarray, place: int) -> np.ndarray:
         contexts = self.start(1)[0]
-        self._feed(contexts, [EOS, *ids[max(first - self.trie.order, 0) : first]])
-        return self._feed(contexts, ids[first:last])
+        self._feed(contexts, [EOS, *ids[max(place - self.trie.order, 0) : place]])
+        return contexts
 
-    def losses(self, ids: np.ndarray, independent_lines: bool = False) -> Iterator[np.ndarray]:
+    def _stretch_losses(self, ids: np.ndarray, first: int, last: int) -> np.ndarray:
+        return self._feed(self._contexts_before(ids, first), ids[first:last])
+
+    def losses(
+        self, ids: np.ndarray, independent_lines: bool = False, as_unknown: np.ndarray | None = None
+    ) -> Iterator[np.ndarray]:
+        if as_unknown is None:
+            yield from self._losses(ids)
+            return
+        if self._group is None or self._group.words is not as_unknown:
+            self._group = WordGroup(self.trie, as_unknown)
+        group, start = self._group, 0
+        for losses in self._losses(ids):
+            for place in np.flatnonzero(ids[start : start + len(losses)] == UNK).tolist():
+                contexts = self._contexts_before(ids, start + place)
+                more = group.probability(tuple(contexts[contexts >= 0].tolist()))
+                losses[place] = -np.logaddexp(-losses[place], math.log(max(more, 1e-300)))
+            start += len(losses)
+            yield losses
+
+    def _losses(self, ids: np.ndarray) -> Iterator[np.ndarray]:
         for start in range(0, len(ids), SLICE):
             size = min(SLICE, len(ids) - start)
             parts = min(self.threads, size // TOKENS_PER_THREAD + 1)

@@ -13,7 +13,7 @@ from w2vrnn.lm.network import Network
 from w2vrnn.lm.settings import Architecture
 from w2vrnn.storage import ModelFile
 from w2vrnn.text.codec import Codec
-from w2vrnn.text.vocabulary import EOS
+from w2vrnn.text.vocabulary import EOS, UNK
 
 KIND = "lm"
 TOKENS_PER_PASS, MOST_STREAMS, LINES_WINDOW = 1024, 32, 1 << 16
@@ -25,13 +25,24 @@ def read_weights(file: ModelFile, codec: Codec) -> dict[str, np.ndarray]:
     return {name: array.copy() for name, array in parameters.read(file).items()}
 
 
+def has_independent_lines(details: dict[str, Any]) -> bool:
+    return details.get("settings", {}).get("independent_lines") is True
+
+
+def carry_mask(targets: np.ndarray, independent_lines: bool) -> np.ndarray:
+    """1 where the state after predicting a target passes to the next step, and 0 where that starts afresh."""
+    return (targets != EOS).astype(np.float32) if independent_lines else np.ones(targets.shape, np.float32)
+
+
 class RecurrentModel(LanguageModel):
     """`details` holds the settings and the history of its training."""
 
     def __init__(self, codec: Codec, network: Network, ops: ArrayOps, details: dict[str, Any]) -> None:
         self.codec, self.network, self.ops, self.details = codec, network, ops, details
+        self.independent_lines = has_independent_lines(details)
         self._states: dict[int, Array] = {}
         self._pass = ops.replayed(self._losses_of_pass)
+        self._merged_pass = ops.replayed(self._merged_losses_of_pass)
         self._next = ops.replayed(self._last_logits, plain=True)
 
     @classmethod
@@ -68,7 +79,11 @@ class RecurrentModel(LanguageModel):
     def advance(self, state: Array, ids: np.ndarray) -> np.ndarray:
         for start in range(0, len(ids), TOKENS_PER_PASS):
             part = ids[start : start + TOKENS_PER_PASS]
-            logits = self._through(self._next, state, {"ids": part, "carry": np.ones(part.shape, np.float32)})
+            carry = np.ones(part.shape, np.float32)
+            if self.independent_lines and (part == EOS).any():  # a line end is read from a fresh state
+                state[:, :, self.ops.xp.asarray(np.flatnonzero(part[0] == EOS))] = 0
+                carry[:-1] = part[1:] != EOS
+            logits = self._through(self._next, state, {"ids": part, "carry": carry})
         return logits
 
     def select(self, state: Array, rows: np.ndarray) -> Array:
@@ -77,13 +92,19 @@ class RecurrentModel(LanguageModel):
     def _losses_of_pass(self, inputs: Inputs) -> Array:
         return self.network.softmax.losses(self.ops, self._features(inputs), inputs["targets"].ravel())
 
+    def _merged_losses_of_pass(self, inputs: Inputs) -> Array:
+        features, targets = self._features(inputs), inputs["targets"].ravel()
+        losses, gains = self.network.softmax.losses_with_group(self.ops, features, targets, inputs["as_unknown"])
+        return losses - self.ops.xp.where(targets == UNK, gains, 0)
+
     def stream_losses(
-        self, ids: np.ndarray, cuts: np.ndarray, independent_lines: bool
+        self, ids: np.ndarray, cuts: np.ndarray, independent_lines: bool, as_unknown: np.ndarray | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Runs the stretches between `cuts` side by side, each from a fresh state. Yields places and their losses."""
         order = np.argsort(-np.diff(cuts), kind="stable")
         starts, stops = cuts[:-1][order], cuts[1:][order]
         state = self.start(len(starts))
+        step, more = (self._pass, {}) if as_unknown is None else (self._merged_pass, {"as_unknown": as_unknown})
         while streams := int((starts < stops).sum()):  # the longest come first, so those that have ended drop off
             starts, stops = starts[:streams], stops[:streams]
             places = starts + np.arange(min(max(TOKENS_PER_PASS // streams, 1), stops[0] - starts[0]))[:, None]
@@ -91,23 +112,28 @@ class RecurrentModel(LanguageModel):
             inputs = {
                 "ids": np.where(places > 0, ids[np.minimum(places, stops) - 1], EOS).astype(np.int32),
                 "targets": targets,
-                "carry": ((targets != EOS) | (not independent_lines)).astype(np.float32),
+                "carry": carry_mask(targets, independent_lines),
             }
-            losses = self._through(self._pass, state[:, :, :streams], inputs).reshape(places.shape)
+            losses = self._through(step, state[:, :, :streams], inputs | more).reshape(places.shape)
             starts = starts + len(places)
             yield places[places < stops], losses[places < stops]
 
-    def losses(self, ids: np.ndarray, independent_lines: bool = False) -> Iterator[np.ndarray]:
+    def losses(
+        self, ids: np.ndarray, independent_lines: bool = False, as_unknown: np.ndarray | None = None
+    ) -> Iterator[np.ndarray]:
+        independent_lines = independent_lines or self.independent_lines
         start = 0
         while independent_lines and len(ends := np.flatnonzero(ids[start : start + LINES_WINDOW] == EOS) + 1):
             window = ids[start : start + ends[-1]]
             streams = min(max(len(ends) // 4, 1), MOST_STREAMS)
             cuts = ends[np.searchsorted(ends, np.arange(1, streams + 1) * len(window) // streams)]
             result = np.empty(len(window), np.float32)
-            for places, losses in self.stream_losses(window, np.unique([0, *cuts]), True):
+            for places, losses in self.stream_losses(window, np.unique([0, *cuts]), True, as_unknown):
                 result[places] = losses
             start += len(window)
             yield result
         if start < len(ids):  # running text, or a line too long for a window
-            for _, losses in self.stream_losses(ids[start:], np.array([0, len(ids) - start]), independent_lines):
+            for _, losses in self.stream_losses(
+                ids[start:], np.array([0, len(ids) - start]), independent_lines, as_unknown
+            ):
                 yield losses

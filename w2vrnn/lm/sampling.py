@@ -12,6 +12,7 @@ from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError
 from w2vrnn.lm.loading import as_model
 from w2vrnn.lm.model import LanguageModel
+from w2vrnn.lm.recurrent import RecurrentModel
 from w2vrnn.lm.settings import Writing
 from w2vrnn.nn import decoding
 from w2vrnn.nn.decoding import State
@@ -66,8 +67,17 @@ class Context:
 
 def predict(model: LanguageModel | FilePath, prompt: str = "", **options: Any) -> Context:
     """What may follow `prompt` at the start of a line. Options: `threads` and `device`."""
-    model = as_model(model, *split_options(options, RunSettings))
+    split_options(options, RunSettings)
+    model = as_model(model, options)
     return Context.after(model, model.start(1), [EOS, *_ids(model, model.codec.tokenizer.tokens(prompt))])
+
+
+def _to_line_end(ids: Iterable[int], length: int) -> Iterator[int]:
+    """At least `length` ids, and the rest of the last line."""
+    for count, token in enumerate(ids, 1):
+        yield token
+        if count >= length and token == EOS:
+            return
 
 
 def write(
@@ -88,7 +98,11 @@ def write(
             f"--count must be from 1 to {search.beam or 10_000:,}{', the --beam' if search.beam else ''}."
         )
     length = (400 if tokenizer.name == "char" else 100) if writing.length is None else writing.length
-    rules = decoding.Rules(length, EOS, writing.stop_at_line_end, banned)
+    # A model of separate lines writes whole ones, unless the user has set the length.
+    whole_lines = (
+        writing.length is None and not search.beam and isinstance(model, RecurrentModel) and model.independent_lines
+    )
+    rules = decoding.Rules(2 * length if whole_lines else length, EOS, writing.stop_at_line_end, banned)
     start = predict(model, writing.prompt)
 
     texts: Iterable[Iterable[int]]
@@ -100,6 +114,8 @@ def write(
             model, model.select(start.state, copies), start.logits[None][copies], search, rules, rng
         )
         texts = [(ids[0] for ids in steps)] if count == 1 else np.array(list(steps), int).reshape(-1, count).T
+    if whole_lines:
+        texts = [_to_line_end(text, length) for text in texts]
     return [tokenizer.pieces(itertools.chain(prompt, (vocabulary.words[n] for n in text if n >= 0))) for text in texts]
 
 
@@ -108,15 +124,17 @@ def stream_samples(
     count: int = 1,
     *,
     seed: int | None = None,
-    precision: str = "float32",
+    precision: str | None = None,
     **options: Any,
 ) -> list[Iterator[str]]:
     """For each of `count` texts, the prompt and its continuation, piece by piece.
 
     Options: `Writing`, `Search`, `threads` and `device`. With no `seed`, every call differs.
     """
-    writing, search, run = split_options(options | {"seed": seed or 0}, Writing, Search, RunSettings)
-    return write(as_model(model, run, precision), writing, search, count, np.random.default_rng(seed))
+    writing, search, _ = split_options(options | {"seed": seed or 0}, Writing, Search, RunSettings)
+    return write(
+        as_model(model, options | {"precision": precision}), writing, search, count, np.random.default_rng(seed)
+    )
 
 
 def samples(model: LanguageModel | FilePath, count: int, **options: Any) -> list[str]:

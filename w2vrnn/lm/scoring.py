@@ -9,22 +9,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from w2vrnn.drafts import FilePath
-from w2vrnn.errors import W2vrnnError
 from w2vrnn.lm.evaluation import exponential
-from w2vrnn.lm.loading import as_model
+from w2vrnn.lm.loading import as_models
 from w2vrnn.lm.mixture import Mixture
 from w2vrnn.lm.model import LanguageModel
-from w2vrnn.lm.settings import Mixing, Rescoring
+from w2vrnn.lm.settings import UNKNOWN_PENALTY, Mixing, Rescoring, Scoring
 from w2vrnn.settings import RunSettings, split_options
-from w2vrnn.text import sources
 from w2vrnn.text.numbering import LINE_END, UNSEEN
-from w2vrnn.text.sequences import LineEncoder, known_batches
+from w2vrnn.text.reading import nbest, sources
+from w2vrnn.text.reading.sources import Source
+from w2vrnn.text.sequences import ForeignLines, LineEncoder
 from w2vrnn.text.settings import ReadSettings
-from w2vrnn.text.sources import Source
 from w2vrnn.text.vocabulary import EOS_WORD
-
-UNKNOWN_WORD_LOG10 = -7
-"""An unknown word gets this share of `<unk>`'s probability, as one of ten million words that the model lacks."""
 
 
 class LineScore(NamedTuple):
@@ -41,33 +37,37 @@ class LineScore(NamedTuple):
         return exponential(-self.log10_prob * math.log(10) / self.tokens)
 
 
-def _scored(mixture: Mixture, batches: Iterator[list[str]], per_token: bool) -> Iterator[LineScore]:
-    codec, encoder = mixture.model.codec, LineEncoder(mixture.model.codec)
-    for lines in known_batches(codec, batches):
-        ids = encoder.raw(lines)
+class _Scorer:
+    """Opens the models that the options name, and scores batches of lines."""
+
+    def __init__(self, model: LanguageModel | FilePath, per_token: bool, options: dict[str, Any]) -> None:
+        settings = {name: value for name, value in options.items() if name not in ("mix", "valid", "precision")}
+        scoring, self.reading, _ = split_options(settings, Scoring, ReadSettings, RunSettings)
+        self.mixture = Mixture(*as_models(model, options.get("mix"), options), Mixing(), independent_lines=True)
+        self.mixture.tune_on(options.get("valid"), self.reading)
+        self.penalty = scoring.unknown_penalty
+        if self.penalty is None:
+            self.penalty = UNKNOWN_PENALTY if self.mixture.has_unknown_class else 0
+        self.codec, self.per_token = self.mixture.model.codec, per_token
+        self.encoder, self.foreign = LineEncoder(self.codec), ForeignLines()
+
+    def __call__(self, lines: list[str]) -> Iterator[LineScore]:
+        ids = self.encoder.raw(lines, self.foreign)
         unseen = ids == UNSEEN
         starts = np.concatenate([[0], np.flatnonzero(ids == LINE_END) + 1])
-        losses = np.concatenate(list(mixture.losses(encoder.settled(ids))))
-        log10s = losses.astype(np.float64) / -math.log(10) + unseen * UNKNOWN_WORD_LOG10
+        losses = np.concatenate(list(self.mixture.losses(self.encoder.settled(ids))))
+        log10s = losses.astype(np.float64) / -math.log(10) - unseen * self.penalty
         columns = np.add.reduceat(log10s, starts[:-1]), np.diff(starts), np.add.reduceat(unseen, starts[:-1], dtype=int)
         details: Iterable[Any] = itertools.repeat(None)
-        if per_token:
+        if self.per_token:
             bits = np.split(log10s * -math.log2(10), starts[1:-1])
-            details = (
-                list(zip([*codec.tokenizer.tokens(line), EOS_WORD], each.tolist())) for line, each in zip(lines, bits)
-            )
-        yield from map(LineScore._make, zip(lines, *(column.tolist() for column in columns), details))
+            tokens = ([*self.codec.tokenizer.tokens(line), EOS_WORD] for line in lines)
+            details = (list(zip(own, each.tolist())) for own, each in zip(tokens, bits))
+        return map(LineScore._make, zip(lines, *(column.tolist() for column in columns), details))
 
-
-def _open(model: LanguageModel | FilePath, options: dict[str, Any]) -> tuple[Mixture, ReadSettings]:
-    mix = options.pop("mix", None)
-    valid = options.pop("valid", None)
-    precision = options.pop("precision", "float32")
-    reading, run = split_options(options, ReadSettings, RunSettings)
-    other = None if mix is None else as_model(mix, run, precision)
-    mixture = Mixture(as_model(model, run, precision), other, Mixing(), independent_lines=True)
-    mixture.tune_on(valid, reading)
-    return mixture, reading
+    def batches(self, text: Source, reading: ReadSettings | None = None) -> Iterator[sources.Lines]:
+        yield from sources.line_batches(text, reading or self.reading)
+        self.foreign.report()
 
 
 def score(
@@ -75,21 +75,27 @@ def score(
 ) -> Iterator[LineScore]:
     """Scores each line from a fresh state, in order, as the lines come.
 
-    Options: `mix` (another model), `valid` (text to fit its weight on), `precision`, `ReadSettings`, `RunSettings`.
+    Options: `mix` (another model), `valid` (text to fit its weight on), `precision`, `unknown_penalty`, `ReadSettings`
+    and `RunSettings`.
     """
-    mixture, reading = _open(model, options)
-    return _scored(mixture, sources.line_batches(text, reading), per_token)
+    scorer = _Scorer(model, per_token, options)
+    return itertools.chain.from_iterable(scorer(lines.texts) for lines in scorer.batches(text))
 
 
 def filter_lines(model: LanguageModel | FilePath, text: Source, max_perplexity: float, **options: Any) -> Iterator[str]:
     """The lines that are at most this perplexing; of a table, its header and whole rows. Options: those of `score`."""
-    mixture, reading = _open(model, options)
-    if not reading.reads_tables:
-        lines = _scored(mixture, sources.line_batches(text, reading), False)
-        return (line.text for line in lines if line.perplexity <= max_perplexity)
-    rows, ahead = itertools.tee(sources.table_rows(text, reading))
-    scores = _scored(mixture, sources.line_batches((cells[0] for cells, _ in ahead if cells), reading), False)
-    return (written for cells, written in rows if not cells or next(scores).perplexity <= max_perplexity)
+    scorer = _Scorer(model, False, options)
+
+    def kept() -> Iterator[str]:
+        heading = None
+        for lines in scorer.batches(text):
+            if lines.table and lines.table.heading not in (None, heading):
+                heading = str(lines.table.heading)
+                yield heading
+            scores = enumerate(scorer(lines.texts))
+            yield from (lines.written(row) for row, line in scores if line.perplexity <= max_perplexity)
+
+    return kept()
 
 
 @dataclass(frozen=True)
@@ -103,39 +109,16 @@ class Hypothesis:
 def rescore(
     model: LanguageModel | FilePath, text: Source, *, per_token: bool = False, **options: Any
 ) -> Iterator[list[Hypothesis]]:
-    """Yields each list of an rnnlm n-best file, in its order. Options: `Rescoring`, and those of `score`."""
-    own = {name: options.pop(name) for name in vars(Rescoring()) if name in options}
-    mixture, reading = _open(model, options | {"text_column": "none"})
-    rescoring = Rescoring(**own)
-    heads: list[tuple[str, float]] = []
+    """Yields each list of an n-best file, in its order. Options: `Rescoring`, and those of `score`."""
+    rescoring = Rescoring(**{name: options.pop(name) for name in vars(Rescoring()) if name in options})
+    scorer = _Scorer(model, per_token, options)
 
-    def batches() -> Iterator[list[str]]:
-        numbers = itertools.count(1)
-        for lines in sources.line_batches(text, reading):
-            parsed = [_parsed(line, number, rescoring) for line, number in zip(lines, numbers) if line.strip()]
-            heads.extend((identifier, first) for identifier, first, _ in reversed(parsed))
-            if parsed:
-                yield [words for _, _, words in parsed]
+    def hypotheses() -> Iterator[Hypothesis]:
+        for entries in nbest.read(scorer.batches(text, scorer.reading.as_it_is()), rescoring.first_pass):
+            for entry, line in zip(entries, scorer([entry.text for entry in entries])):
+                penalty = rescoring.word_penalty * len(line.text.split())
+                yield Hypothesis(
+                    entry.identifier, line, entry.first_pass + rescoring.lm_weight * line.log10_prob - penalty
+                )
 
-    def hypothesis(line: LineScore) -> Hypothesis:
-        identifier, first = heads.pop()
-        return Hypothesis(
-            identifier,
-            line,
-            first + rescoring.lm_weight * line.log10_prob - rescoring.word_penalty * len(line.text.split()),
-        )
-
-    hypotheses = map(hypothesis, _scored(mixture, batches(), per_token))
-    return (list(group) for _, group in itertools.groupby(hypotheses, lambda each: each.identifier))
-
-
-def _parsed(line: str, number: int, rescoring: Rescoring) -> tuple[str, float, str]:
-    fields = [*line.split(None, 1 + rescoring.first_pass), "", ""]
-    try:
-        if not math.isfinite(first := float(fields[1]) if rescoring.first_pass else 0.0):
-            raise ValueError(line)
-    except ValueError:
-        raise W2vrnnError(
-            f"Line {number}: expected an identifier, a first-pass score and words, but found {line[:60]!r}."
-        ) from None
-    return fields[0], first, fields[1 + rescoring.first_pass].rstrip()
+    return (list(group) for _, group in itertools.groupby(hypotheses(), lambda each: each.identifier))

@@ -7,6 +7,7 @@ from w2vrnn.nn.settings import CELL_NAMES, MAX_LAYERS, MAX_WIDTH, PRESET, PRESET
 from w2vrnn.settings import Settings, setting
 
 MAX_ORDER = 64
+UNKNOWN_PENALTY = 7  # an unknown word is then one of ten million that share the probability of <unk>
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,12 @@ class Recipe(Settings):
         "Vectors to start from. auto trains skip-gram vectors first, where that helps.",
         metavar="auto|none|FILE",
     )
-    independent_lines: bool = setting(False, "Train on shuffled lines, each from a fresh state.")
+    independent_lines: bool = setting(
+        None,
+        "Train on shuffled lines, each from a fresh state. Every use of the model then starts lines afresh.",
+        flags="--independent-lines/--running-text",
+        shown="only for a list",
+    )
     reset_chance: float = setting(0.05, "Chance that the state is cleared at a line's start.", at_least=0, at_most=1)
     init_from: str | None = setting(None, "A language model to fine-tune. New words are added to it.", metavar="FILE")
     epoch_samples: str | None = setting(
@@ -63,6 +69,10 @@ class Recipe(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.temperatures()
+
+    @property
+    def vector_file(self) -> str | None:
+        return None if self.embeddings in ("auto", "none") else self.embeddings
 
     def temperatures(self) -> list[float]:
         try:
@@ -92,7 +102,18 @@ class Mixing(Settings):
 
 
 @dataclass(frozen=True)
+class Scoring(Settings):
+    unknown_penalty: float | None = setting(
+        None,
+        "Subtracted from the log10 probability of each unknown word.",
+        at_least=0,
+        shown=f"{UNKNOWN_PENALTY} if <unk> was trained as a class of words, else 0",
+        bare=UNKNOWN_PENALTY,
+    )
+
+
+@dataclass(frozen=True)
 class Rescoring(Settings):
-    first_pass: bool = setting(False, "Each n-best line has a score, higher for better, after its identifier.")
+    first_pass: bool = setting(False, "Add each n-best line's score: Moses's total, or a number after the identifier.")
     lm_weight: float = setting(1.0, "Weight of the log10 probability beside the first-pass score.")
     word_penalty: float = setting(0.0, "Subtracted for each word of a hypothesis.")

@@ -35,6 +35,7 @@ def write(model: RecurrentModel, path: FilePath, overwrite: bool = False) -> Non
     config = vars(architecture) | {
         "tokenizer": model.codec.tokenizer.name,
         "lowercase": model.codec.tokenizer.lowercase,
+        "independent_lines": model.independent_lines,
     }
     header = {"format": "pt", "config": json.dumps(config), "vocabulary": json.dumps(model.codec.vocabulary.words)}
     storage.save_tensors(path, header, tensors, overwrite)

@@ -8,32 +8,37 @@ from typing import Any
 
 import numpy as np
 
+from w2vrnn import outputs
 from w2vrnn.checkpoints import Checkpoints
 from w2vrnn.compute.backends import backend
 from w2vrnn.compute.ranks import joined
 from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.lm import batches, evaluation, presets
+from w2vrnn.lm import evaluation, presets
 from w2vrnn.lm.job import LanguageModelJob
 from w2vrnn.lm.mixture import Mixture
 from w2vrnn.lm.presets import Plan
-from w2vrnn.lm.recurrent import RecurrentModel
+from w2vrnn.lm.recurrent import KIND, RecurrentModel
 from w2vrnn.lm.settings import Architecture, Mixing, Recipe
 from w2vrnn.lm.starting import Start
 from w2vrnn.nn.settings import Descent
 from w2vrnn.nn.training import Trainer
 from w2vrnn.progress import log
 from w2vrnn.settings import CheckpointSettings, ClusterSettings, RunSettings, split_options
-from w2vrnn.text import datasets, prepare
+from w2vrnn.text import datasets, holdout, prepare, purposes
 from w2vrnn.text.corpus import Corpus, encode, fingerprint, slices
+from w2vrnn.text.reading import sources
+from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.settings import TextSettings
-from w2vrnn.text.sources import Source
 
 
 @dataclass(frozen=True)
 class TrainedLanguageModel:
     model: RecurrentModel
-    valid_perplexity: float
+    valid_perplexity: float | None
+    """None if the text was too short to hold any out."""
+    train_perplexity: float | None
+    """Only where there is no `valid_perplexity`."""
     test_perplexity: float | None
     test_tokens: int | None
     tokens_per_second: float
@@ -41,32 +46,50 @@ class TrainedLanguageModel:
     seconds: float
 
 
-def _split(corpus: Corpus, tail: float, seed: int) -> tuple[Corpus, np.ndarray]:
-    """The corpus less a held-out part, and that part."""
-    if len(corpus.ids) < batches.LEAST_TO_HOLD_OUT:
-        log.warning("The text is too short to hold any out, so validation uses the training text itself.")
-        return corpus, corpus.ids
-    cut = int(len(corpus.ids) * (1 - tail))
-    train, valid = (corpus.ids[:cut], corpus.ids[cut:]) if tail else batches.hold_out(corpus.ids, seed)
-    log.info("Holding out %s tokens for validation.", f"{len(valid):,}")
-    counts = corpus.counts - sum(np.bincount(part, minlength=len(corpus.counts)) for part in slices(valid))
-    return dataclasses.replace(corpus, ids=train, counts=counts), valid
-
-
 def _read(
     corpus: Source | None, valid: Source | None, test: Source | None, text: TextSettings, start: Start, seed: int
 ) -> tuple[Corpus, np.ndarray, Corpus | None]:
-    """The text to train on, the ids to validate on, and any text to test on."""
+    """The text to train on, the ids to validate on (which may be none), and any text to test on."""
     splits = datasets.resolve(corpus, text)
-    train = prepare.prepare(splits.train, splits.settings, prepare.LANGUAGE_MODEL, start.base)
+    train = prepare.prepare(splits.train, splits.settings, purposes.LANGUAGE_MODEL, start.base(splits.settings))
     if len(train.ids) < 3:
         raise W2vrnnError("The text is too short: a language model needs at least 2 tokens.")
-    valid = splits.other("valid") if valid is None else valid
-    test = splits.other("test") if test is None else test
-    tested = None if test is None else encode(test, train.codec, splits.settings)
-    if valid is None:
-        return *_split(train, splits.dataset.valid_tail if splits.dataset else 0, seed), tested
-    return train, encode(valid, train.codec, splits.settings).ids, tested
+    pieces = holdout.Pieces(train.ids, train.codec)
+
+    def given(source: Source | None, role: str, name: str) -> Corpus | None:
+        if source is None:
+            own = splits.other(role)
+            return None if own is None else encode(own, train.codec, splits.settings)
+        encoded = encode(source, train.codec, splits.settings)
+        holdout.report_overlap(pieces.overlap(encoded.ids), name)
+        return encoded
+
+    tested, validated = given(test, "test", "test"), given(valid, "valid", "validation")
+    if validated:
+        return train, validated.ids, tested
+    if splits.dataset and splits.dataset.valid_tail:
+        ids, held_out = np.split(train.ids, [int(len(train.ids) * (1 - splits.dataset.valid_tail))])
+    else:
+        ids, held_out = pieces.split(seed)
+    if not len(held_out):
+        holdout.report_none("text")
+        return train, held_out, tested
+    copies = len(train.ids) - len(ids) - len(held_out)
+    more = f", and leaving out {copies:,} that repeat them" if copies else ""
+    log.info("Holding out %s tokens for validation%s.", f"{len(held_out):,}", more)
+    counts = np.zeros_like(train.counts)
+    for part in slices(ids):
+        counts += np.bincount(part, minlength=len(counts))
+    return dataclasses.replace(train, ids=ids, counts=counts), held_out, tested
+
+
+def _with_line_handling(recipe: Recipe, start: Start, corpus: Corpus) -> Recipe:
+    """In a list, one line tells nothing of the next, except through the order in which the list was sorted."""
+    if recipe.independent_lines is not None:
+        return recipe
+    if corpus.is_list:
+        log.info("This is a list, so each line is learned by itself. Pass --running-text if its lines run on.")
+    return dataclasses.replace(recipe, independent_lines=corpus.is_list or start.independent_lines)
 
 
 def _announce(trainer: Trainer, architecture: Architecture) -> None:
@@ -96,29 +119,40 @@ def train_lm(
     architecture, recipe, descent, text, saving, cluster, run = split_options(
         options, Architecture, Recipe, Descent, TextSettings, CheckpointSettings, ClusterSettings, RunSettings
     )
-    with joined(cluster.distributed) as ranks:
+    starts = recipe.vector_file, outputs.unless_continued(recipe.init_from, KIND), text.vocab
+    inputs = sources.named_files(text, corpus, valid, test, *starts)
+    with joined(cluster.distributed) as ranks, outputs.claimed(None if ranks.rank else output, inputs):
         run = ranks.fitted(run)
         checkpoints = Checkpoints(output, saving, ranks)
         exact_ops = backend(run, frozen=True)  # a missing GPU is reported before any reading
         start = Start(architecture, recipe)
         train, held_out, tested = _read(corpus, valid, test, text, start, run.seed)
 
-        asked = Plan(start.architecture, recipe, descent)
+        asked = Plan(start.architecture, _with_line_handling(recipe, start, train), descent)
         characters = train.codec.tokenizer.name == "char"
         plan = presets.complete(asked, len(train.ids), len(train.counts), characters)
-        job = LanguageModelJob(train, held_out, plan, run, len(tested.ids) if tested else 0, ranks)
+        measured = held_out if len(held_out) else train.ids[: holdout.MOST_TOKENS]
+        job = LanguageModelJob(train, measured, plan, run, len(tested.ids) if tested else 0, ranks)
+        job.holds_out = bool(len(held_out))
         trainer = Trainer(job, plan.descent, checkpoints, began)
         _announce(trainer, plan.architecture)
         identity = {"corpus": train.fingerprint(), "validation": fingerprint(held_out), "seed": run.seed}
         record = trainer.fit(identity | plan.described(), lambda: start.initial_weights(job.network, train, plan, run))
 
         speed = record.tokens / record.seconds
-        best = math.exp(record.best["valid_loss"])
-        figures = {"tokens": len(train.ids), "seed": run.seed, "valid_perplexity": best, "tokens_per_second": speed}
+        best = math.exp(record.best(job.measure)[job.measure])
+        perplexities = {"valid_perplexity": best} if job.holds_out else {"train_perplexity": best}
+        figures = {"tokens": len(train.ids), "seed": run.seed, **perplexities, "tokens_per_second": speed}
         details = job.model.details | {"training": figures | ranks.figures(record.tokens), "history": record.history}
-        model = RecurrentModel(train.codec, job.network, exact_ops, details)
+        model = RecurrentModel(start.with_earlier_unknowns(train.codec), job.network, exact_ops, details)
         checkpoints.finish(model.save, overwrite)
-        if not tested:
-            return TrainedLanguageModel(model, best, None, None, speed, time.perf_counter() - began)
-        result = evaluation.measure(Mixture(model, None, Mixing(), plan.recipe.independent_lines), tested)
-        return TrainedLanguageModel(model, best, result.perplexity, result.tokens, speed, time.perf_counter() - began)
+        result = evaluation.measure(Mixture(model, None, Mixing(), False), tested) if tested else None
+        return TrainedLanguageModel(
+            model,
+            valid_perplexity=perplexities.get("valid_perplexity"),
+            train_perplexity=perplexities.get("train_perplexity"),
+            test_perplexity=result.perplexity if result else None,
+            test_tokens=result.tokens if result else None,
+            tokens_per_second=speed,
+            seconds=time.perf_counter() - began,
+        )

@@ -17,7 +17,6 @@ from w2vrnn.nn.training import Batch, Job
 from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings, fill
 
-HELD_OUT_SHARE, MOST_HELD_OUT, LEAST_TO_HOLD_OUT = 0.05, 3000, 100
 LENGTH_JITTER = 0.1
 LEAST_STEPS = 500
 # Of the width, the epochs and the dropout.
@@ -29,6 +28,10 @@ MOST_STEPS = 16_384  # in a batch, padding included: long examples come in small
 class Examples(Protocol):
     @property
     def lengths(self) -> np.ndarray: ...
+
+    @property
+    def size(self) -> int:
+        """The sum of its batches' `tokens`."""
 
     def batch(self, rows: np.ndarray, multiple: int) -> Batch:
         """Those examples, padded to a `multiple` of steps."""
@@ -60,17 +63,6 @@ def by_length(lengths: np.ndarray, size: int, keys: np.ndarray | None = None) ->
     return np.split(np.argsort(lengths if keys is None else keys, kind="stable"), cuts[1:-1])
 
 
-def hold_out(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows for training and for validation."""
-    if count < LEAST_TO_HOLD_OUT:
-        log.warning("There are too few examples to hold any out, so validation uses the training examples themselves.")
-        return np.arange(count), np.arange(count)
-    order = np.random.default_rng(seed).permutation(count)
-    size = min(int(count * HELD_OUT_SHARE), MOST_HELD_OUT)
-    log.info("Holding out %s examples for validation.", f"{size:,}")
-    return np.sort(order[size:]), np.sort(order[:size])
-
-
 def complete(settings: Settings, descent: Descent, defaults: dict[str, Any], count: int) -> tuple[Settings, Descent]:
     """Fills in what a user left open, from a model's `defaults` as the preset scales them, for `count` examples."""
     width, epochs, dropout = PRESET_FACTORS[settings.preset]
@@ -84,9 +76,6 @@ def complete(settings: Settings, descent: Descent, defaults: dict[str, Any], cou
 
 
 class ExampleJob(Job):
-    hopeless_loss: float = 100
-    unit = "examples"
-
     def __init__(
         self,
         network: ExampleNetwork,
@@ -106,7 +95,7 @@ class ExampleJob(Job):
         self._epoch = lru_cache(1)(self._shuffle)
         self.steps_per_epoch = len(self._epoch(0))
         self.tokens_per_step = self.batch(0, 0).tokens
-        self.closing_steps = len(valid.lengths) / batch_size
+        self.valid_size = valid.size
         self._valid_losses = self.exact_ops.replayed(lambda inputs: network.losses(self.exact_ops, inputs, False))
 
     def _shuffle(self, epoch: int) -> list[np.ndarray]:
@@ -124,14 +113,11 @@ class ExampleJob(Job):
         return self.network.losses(self.ops, inputs, True)
 
     def validate(self) -> Iterator[tuple[float, int]]:
-        for rows in by_length(self.valid.lengths, self.batch_size):
-            batch = self.valid.batch(rows, self.ops.step_multiple)
+        batches = by_length(self.valid.lengths, self.batch_size)
+        for place in np.random.default_rng(0).permutation(len(batches)):
+            batch = self.valid.batch(batches[place], self.ops.step_multiple)
             yield float(self._valid_losses(batch.inputs).sum()), batch.tokens
 
     def report(self, entry: dict[str, float]) -> None:
-        log.info(
-            "Epoch %.3g: training loss %.4f, validation loss %.4f",
-            entry["epoch"],
-            entry["train_loss"],
-            entry["valid_loss"],
-        )
+        validation = f", validation loss {entry['valid_loss']:.4f}" if self.holds_out else ""
+        log.info("Epoch %.3g: training loss %.4f%s", entry["epoch"], entry["train_loss"], validation)

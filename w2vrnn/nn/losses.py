@@ -29,6 +29,13 @@ class Softmax:
         own, _ = self._target_logits(ops, features, targets)
         return ops.log_partition(features, self.weights.value, self.bias.value, targets, own) - own
 
+    def losses_with_group(self, ops: ArrayOps, features: Array, targets: Array, group: Array) -> tuple[Array, Array]:
+        """`losses`, and how much each would fall if the words of the `group`, which holds no target, counted as it."""
+        own, _ = self._target_logits(ops, features, targets)
+        weights, bias = ops.gather(self.weights.value, group), ops.gather(self.bias.value, group)
+        with_group = ops.log_partition(features, weights, bias, ops.xp.full_like(targets, -1), own)
+        return self.losses(ops, features, targets), with_group - own
+
     def backpropagate(self, ops: ArrayOps, features: Array, targets: Array, extras: Inputs) -> tuple[Array, Array]:
         """The losses, and their sum's gradient by the features.
 

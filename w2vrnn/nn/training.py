@@ -16,6 +16,7 @@ from w2vrnn.checkpoints import Checkpoints
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs
 from w2vrnn.compute.ranks import ALONE, Ranks
 from w2vrnn.errors import W2vrnnError
+from w2vrnn.nn.clock import Clock
 from w2vrnn.nn.optimizer import Optimizer
 from w2vrnn.nn.parameters import Parameters
 from w2vrnn.nn.settings import Descent
@@ -50,10 +51,19 @@ class Job(ABC):
     """What a batch's `tokens` count."""
     hopeless_loss: float
     """A mean loss that only a diverging run reaches."""
-    closing_steps: float = 0
-    """The work that follows the last update, in steps: a time limit leaves room for it."""
+    holds_out = True
+    """Whether `validate` reads held-out data. If none could be held out, it reads training data."""
+    valid_size: int
+    """How many units it reads."""
+    closing_size: float = 0
+    """The work that follows training, as so many units of validation. A time limit leaves room for it."""
     carried: dict[str, Array]
     """State that passes from one step to the next."""
+
+    @property
+    def measure(self) -> str:
+        """The history's name for the loss that `validate` gives."""
+        return "valid_loss" if self.holds_out else "exact_train_loss"
 
     @abstractmethod
     def batch(self, step: int, done: float) -> Batch:
@@ -65,7 +75,7 @@ class Job(ABC):
 
     @abstractmethod
     def validate(self) -> Iterator[tuple[float, int]]:
-        """The summed loss and the size of each piece of this rank's held-out data."""
+        """The summed loss and the size of each piece of this rank's share. The first few are a fair sample."""
 
     @abstractmethod
     def report(self, entry: dict[str, float]) -> None:
@@ -91,14 +101,13 @@ class Record:
     history: list[dict[str, float]] = field(default_factory=list)
 
     @classmethod
-    def restore(cls, checkpoint: ModelFile) -> "Record":
+    def restore(cls, checkpoint: ModelFile, measure: str) -> "Record":
         with checkpoint.reading():
             numbers = {name: checkpoint.amount(name, type(zero)) for name, zero in vars(cls()).items() if zero != []}
-            return cls(**numbers, history=checkpoint.history("valid_loss"))
+            return cls(**numbers, history=checkpoint.history(measure))
 
-    @property
-    def best(self) -> dict[str, float]:
-        return min(self.history, key=lambda entry: entry["valid_loss"])
+    def best(self, measure: str) -> dict[str, float]:
+        return min(self.history, key=lambda entry: entry[measure])
 
 
 def rate_factor(step: int, total: int, done: float) -> float:
@@ -153,14 +162,17 @@ class Trainer:
         return self.record
 
     def _run(self, stop: StopRequest, task: progress.Task) -> None:
-        record, clock = self.record, _Clock(self)
+        record = self.record
+        limit = seconds(self.descent.time_limit) if self.descent.time_limit else None
+        self.clock = Clock(self.job, limit, self.began, record.done)
         while record.done < 1 or self._owes_validation():
             if self._owes_validation():
                 self._validate(stop)
             else:
                 started = time.perf_counter()
                 self.step(min(record.done, 1 - 1 / self.total))
-                record.done = max(self.job.ranks.gather(clock.done()))
+                by_time = self.clock.after_step(time.perf_counter() - started)
+                record.done = max(record.done, record.step / self.total, *self.job.ranks.gather(by_time))
                 if record.step % STEPS_BETWEEN_READINGS == 0 or self._owes_validation():
                     self._read_loss(task)
                 record.seconds += time.perf_counter() - started
@@ -172,7 +184,8 @@ class Trainer:
     def _owes_validation(self) -> bool:
         record = self.record
         in_epoch = record.step % self.job.steps_per_epoch
-        due = record.done >= 1 or in_epoch % STEPS_BETWEEN_VALIDATIONS == 0
+        in_time = record.done < self.clock.last_validation
+        due = record.done >= 1 or (in_time and in_epoch % STEPS_BETWEEN_VALIDATIONS == 0)
         return due and record.tokens > record.validated_tokens
 
     def _read_loss(self, task: progress.Task) -> None:
@@ -198,7 +211,7 @@ class Trainer:
         self.optimizer.catch_up()
         for piece in job.validate():
             sums += piece
-            if stop:
+            if stop or sums[1] >= self.clock.most_to_validate:
                 break
         if any(job.ranks.gather(bool(stop))):
             return
@@ -207,14 +220,14 @@ class Trainer:
             "step": record.step,
             "epoch": record.step / job.steps_per_epoch,
             "train_loss": float(self.loss_sum[0]) / (record.tokens - record.validated_tokens),
-            "valid_loss": self._checked(loss / count),
+            job.measure: self._checked(loss / count),
             "seconds": time.perf_counter() - self.began,
         }
         self.loss_sum.fill(0)
         self.last_reading = 0.0, record.tokens
         record.history.append(entry)
         record.validated_tokens = record.tokens
-        if record.best is entry:
+        if record.best(job.measure) is entry:
             self.best = job.ops.to_host(job.parameters.values)
         if record.done >= 1 or job.steps_per_epoch >= 10 or record.step % 50 < job.steps_per_epoch:
             job.report(entry)  # a tiny text has hundreds of epochs
@@ -232,7 +245,7 @@ class Trainer:
     def _restore(self, checkpoint: ModelFile) -> None:
         for name, array in self._state().items():
             self.job.ops.assign(array, checkpoint.finite(name, array.shape, array.dtype.type))
-        self.record = record = Record.restore(checkpoint)
+        self.record = record = Record.restore(checkpoint, self.job.measure)
         if not (record.done > 0 and record.seconds > 0 and record.tokens >= record.validated_tokens):
             raise checkpoint.damaged("its progress makes no sense")
         self.best = checkpoint.finite("best", (len(self.job.parameters.values) if record.history else 0,)).copy()
@@ -244,28 +257,3 @@ class Trainer:
         self.best = np.resize(self.best, size)
         for array in *self._state().values(), self.best:
             ranks.spread(array)
-
-
-class _Clock:
-    """The share of the run that is done: of its steps, or of its time limit if that runs out sooner."""
-
-    SETTLING_STEPS = 3  # the first steps compile, and say little about speed
-
-    def __init__(self, trainer: Trainer) -> None:
-        self.trainer = trainer
-        self.limit = seconds(trainer.descent.time_limit) if trainer.descent.time_limit else None
-        self.first_step = trainer.record.step
-        self.start = time.perf_counter()
-        self.share = trainer.record.done
-
-    def done(self) -> float:
-        trainer, record, now = self.trainer, self.trainer.record, time.perf_counter()
-        by_steps = max(record.done, record.step / trainer.total)
-        steps = record.step - self.first_step - self.SETTLING_STEPS
-        if steps <= 0:
-            self.start = now
-        if steps <= 0 or not self.limit:
-            return by_steps
-        closing = min((now - self.start) / steps * trainer.job.closing_steps, self.limit / 2)
-        available = max(trainer.began + 0.98 * self.limit - closing - self.start, 1e-9)
-        return max(by_steps, self.share + (1 - self.share) * (now - self.start) / available)

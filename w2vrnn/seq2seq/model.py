@@ -1,7 +1,9 @@
 """A trained sequence-to-sequence model: its file, its translations, and how good they are."""
 
+import dataclasses
+import itertools
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from w2vrnn import progress, storage
 from w2vrnn.compute.arrays import Array, ArrayOps
-from w2vrnn.compute.backends import backend
+from w2vrnn.compute.backends import as_asked, backend
 from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError, W2vrnnError, import_extra
 from w2vrnn.nn import decoding
@@ -23,15 +25,16 @@ from w2vrnn.seq2seq.network import Memory, Network
 from w2vrnn.seq2seq.settings import Seq2seqSettings
 from w2vrnn.settings import RunSettings, split_options
 from w2vrnn.storage import ModelFile
-from w2vrnn.text import sources
 from w2vrnn.text.codec import Codec
-from w2vrnn.text.sequences import LineEncoder, known_batches
+from w2vrnn.text.reading import sources
+from w2vrnn.text.reading.examples import read_parallel
+from w2vrnn.text.reading.sources import Source
+from w2vrnn.text.sequences import ForeignLines, LineEncoder
 from w2vrnn.text.settings import ReadSettings
-from w2vrnn.text.sources import Source
 from w2vrnn.text.vocabulary import EOS, EOS_WORD, UNK
 
 KIND = "seq2seq"
-MOST_TOKENS = 500
+MOST_TOKENS, MOST_CHARACTERS = 500, 1_000_000
 BATCH_SIZE = 128
 
 
@@ -40,13 +43,18 @@ def source_inputs(items: Sequence[np.ndarray], reverse: bool, multiple: int = 1)
     return {"source": ids, **layout(lengths, len(ids))}
 
 
-def require_short(items: Sequence[np.ndarray], side: str) -> None:
-    for number, item in enumerate(items, 1):
-        if len(item) > MOST_TOKENS:
+def encode_short(
+    encoder: LineEncoder, texts: Sequence[str], place: Callable[[int], str], foreign: ForeignLines | None = None
+) -> list[np.ndarray]:
+    """Refuses a text past the limit. `place` says where the text of a given row came from."""
+    items = encoder([text[:MOST_CHARACTERS] for text in texts], foreign)
+    for row, (text, item) in enumerate(zip(texts, items)):
+        if len(item) > MOST_TOKENS or len(text) > MOST_CHARACTERS:
+            size = f"{len(text):,} characters" if len(text) > MOST_CHARACTERS else f"{len(item):,} tokens"
             raise W2vrnnError(
-                f"A {side} has {len(item):,} tokens (number {number:,} of those read), and the limit is "
-                f"{MOST_TOKENS}. Split it into sentences."
+                f"{place(row)}: it has {size}, and the limit is {MOST_TOKENS} tokens. Split it into sentences."
             )
+    return items
 
 
 @dataclass(eq=False, repr=False)
@@ -115,8 +123,16 @@ class Seq2seq(decoding.Stepper):
         """An empty text gives an empty one."""
         if isinstance(texts, str):
             raise SettingsError("Give a list of texts, not one string.")
-        items, words = self._encode(texts), self.target.vocabulary.words
-        require_short(items, "source")
+        return self._translate(encode_short(self._encode, list(texts), lambda n: f"Text {n + 1}"), beam)
+
+    def translate_lines(self, lines: Iterator[sources.Lines], beam: int) -> Iterator[str]:
+        foreign = ForeignLines()
+        for batch in lines:
+            yield from self._translate(encode_short(self._encode, batch.texts, batch.place, foreign), beam)
+        foreign.report()
+
+    def _translate(self, items: list[np.ndarray], beam: int) -> list[str]:
+        words = self.target.vocabulary.words
         results = [""] * len(items)
         with threadpool_limits(1), progress.task("Translating", len(items), "lines") as task:
             for rows in by_length(np.array(list(map(len, items))), BATCH_SIZE) if items else ():
@@ -131,8 +147,7 @@ class Seq2seq(decoding.Stepper):
         """The source's tokens, those of its greedy translation, and the (target, source) weights between them."""
         if not self.network.attention:
             raise W2vrnnError("This model was trained with --attention none.")
-        items, ops = self._encode([text]), self.ops
-        require_short(items, "source")
+        items, ops = encode_short(self._encode, [text], lambda _: "The text"), self.ops
         ids = [EOS, *self.search(items, 1)[0]]
         weights = ops.to_host(
             self.network.decode(ops, ops.xp.asarray(ids, np.int32)[:, None], *self._start(items), Dropout(ops))[1][0]
@@ -171,15 +186,29 @@ def load_seq2seq(path: FilePath, **options: Any) -> Seq2seq:
     return Seq2seq(source, target, network, ops, stretch, file.details())
 
 
+def _opened(model: Seq2seq | FilePath, beam: int, options: dict[str, Any]) -> tuple[Seq2seq, ReadSettings]:
+    reading, run, _ = split_options(options | {"beam": beam}, ReadSettings, RunSettings, Search)
+    if not isinstance(model, Seq2seq):
+        return load_seq2seq(model, **vars(run)), reading
+    ops = as_asked(model.ops, options)
+    return model if ops is model.ops else dataclasses.replace(model, ops=ops), reading
+
+
 def translate(model: Seq2seq | FilePath, text: Source, *, beam: int = 1, **options: Any) -> Iterator[str]:
     """A translation of each line, in order. Options: `ReadSettings` and `RunSettings`."""
-    reading, run, _ = split_options(options | {"beam": beam}, ReadSettings, RunSettings, Search)
-    opened = model if isinstance(model, Seq2seq) else load_seq2seq(model, **vars(run))
-    return (
-        line
-        for lines in known_batches(opened.source, sources.line_batches(text, reading))
-        for line in opened.translate(lines, beam)
-    )
+    opened, reading = _opened(model, beam, options)
+    return opened.translate_lines(sources.line_batches(text, reading), beam)
+
+
+def translate_and_compare(
+    model: Seq2seq | FilePath, text: Source, reference: Source, *, beam: int = 1, **options: Any
+) -> "Agreement":
+    """Both are read first, so that a mismatch is found before the long work."""
+    opened, reading = _opened(model, beam, options)
+    pairs = read_parallel(text, reference, reading)
+    runs = [list(run) for _, run in itertools.groupby(pairs, lambda pair: pair.file)]
+    lines = (sources.Lines(run[0].file, [pair.line for pair in run], [pair.text for pair in run]) for run in runs)
+    return compare_translations(list(opened.translate_lines(lines, beam)), [pair.answer for pair in pairs])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Settings of sequence-to-sequence models. A default of None is filled in by the preset."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from w2vrnn.nn.settings import PRESET, Encoding
 from w2vrnn.settings import Settings, setting
@@ -16,14 +18,15 @@ class Seq2seqSettings(Encoding):
     )
 
 
+def _column(side: str, shown: str) -> Any:
+    help = f"Column of the {side}, by name or number; repeat it to join several."
+    return setting(None, help, metavar="NAME", shown=shown, several=True)
+
+
 @dataclass(frozen=True)
 class PairSettings(Settings):
     """How one file holds both sides."""
 
-    source_column: str | None = setting(
-        None, "Column of the sources, by name or number.", metavar="NAME", shown="source"
-    )
-    target_column: str | None = setting(
-        None, "Column of the targets, by name or number.", metavar="NAME", shown="target"
-    )
-    separator: str | None = setting(None, "Text between source and target, in a file with no header; \\t for a tab.")
+    source_column: str | Sequence[str] | None = _column("sources", "the first of two")
+    target_column: str | Sequence[str] | None = _column("targets", "the second of two")
+    separator: str | None = setting(None, "Text between source and target, in a file that is no table; \\t for a tab.")

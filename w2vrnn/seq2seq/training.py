@@ -4,28 +4,32 @@ import dataclasses
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from w2vrnn.checkpoints import Checkpoints
-from w2vrnn.compute.backends import backend
+from w2vrnn import outputs
+from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError, W2vrnnError
-from w2vrnn.nn.examples import ExampleJob, complete, hold_out, padded
+from w2vrnn.nn.examples import ExampleJob, padded
 from w2vrnn.nn.settings import Descent
-from w2vrnn.nn.training import Batch, Trainer
+from w2vrnn.nn.tasks import Splits, TextTask, train
+from w2vrnn.nn.training import Batch
 from w2vrnn.progress import log
-from w2vrnn.seq2seq.model import Agreement, Seq2seq, compare_translations, require_short, source_inputs
+from w2vrnn.seq2seq.model import Agreement, Seq2seq, compare_translations, encode_short, source_inputs
 from w2vrnn.seq2seq.network import Network
 from w2vrnn.seq2seq.settings import PairSettings, Seq2seqSettings
 from w2vrnn.settings import CheckpointSettings, RunSettings, split_options
-from w2vrnn.text import datasets, labelled, prepare, sequences, tasks
+from w2vrnn.text import datasets, purposes, sequences, tasks
 from w2vrnn.text.codec import Codec
-from w2vrnn.text.labelled import Pairs
+from w2vrnn.text.reading import sources
+from w2vrnn.text.reading.columns import Chooser
+from w2vrnn.text.reading.examples import Example, Pairs, read_pairs, read_parallel
+from w2vrnn.text.sequences import ForeignLines, LineEncoder
 from w2vrnn.text.settings import TextSettings
 from w2vrnn.text.tokenizers import Tokenizer, WordTokenizer
 from w2vrnn.text.vocabulary import EOS
@@ -33,7 +37,6 @@ from w2vrnn.text.vocabulary import EOS
 Data = Pairs | tuple[FilePath, FilePath]
 """A table, pairs of strings, or a tuple of two parallel files."""
 
-PURPOSE = dataclasses.replace(prepare.LANGUAGE_MODEL, min_counts=(1, 2, 2), max_vocab=30_000)
 WORDS = {
     "dim": 256,
     "hidden": 128,
@@ -58,6 +61,10 @@ class PairExamples:
     def lengths(self) -> np.ndarray:
         return np.array([len(target) + len(source) / 4 for source, target in zip(self.sources, self.targets)])
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.targets))
+
     def batch(self, rows: np.ndarray, multiple: int) -> Batch:
         targets, lengths = padded([self.targets[row] for row in rows], multiple)
         previous = np.concatenate([np.full_like(targets[:1], EOS), targets[:-1]])
@@ -71,19 +78,8 @@ class PairExamples:
         )
 
 
-def _pairs(data: Data | None, encoding: str, layout: PairSettings) -> list[tuple[str, str]]:
-    if data is None:
-        return []
-    if isinstance(data, tuple) and len(data) == 2 and all(isinstance(side, str | os.PathLike) for side in data):
-        pairs = labelled.read_parallel(data[0], data[1], encoding)  # type: ignore[arg-type]
-    else:
-        pairs = labelled.read_pairs(data, encoding, **vars(layout))  # type: ignore[arg-type]
-    pairs = [(source.strip(), target.strip()) for source, target in pairs if source.strip() or target.strip()]
-    if not pairs:
-        raise W2vrnnError("There are no examples.")
-    if halves := sum(not all(pair) for pair in pairs):
-        log.warning("%d examples have an empty side. They are kept; check that the two sides are in step.", halves)
-    return pairs
+def _is_parallel(data: Any) -> bool:
+    return isinstance(data, tuple) and len(data) == 2 and all(isinstance(side, str | os.PathLike) for side in data)
 
 
 def _dataset_split(dataset: datasets.Dataset, role: str) -> Data:
@@ -96,33 +92,118 @@ def _dataset_split(dataset: datasets.Dataset, role: str) -> Data:
     return dataset.fetch(f"{role}_source"), dataset.fetch(f"{role}_target")
 
 
-def _codecs(pairs: Sequence[tuple[str, str]], text: TextSettings) -> list[Codec]:
+def _codecs(pairs: Sequence[Example], text: TextSettings) -> list[Codec]:
     """`auto` takes characters for both sides where targets are single words, as numbers and dates are; and
     `space` for targets that are not spaced as prose, which `word` could not write back."""
-    if text.vocab:
-        raise SettingsError("--vocab is one vocabulary, and this model has two. Use --min-count or --max-vocab.")
-    if text.tokenizer == "auto" and np.mean([len(target.split()) for _, target in pairs]) < 1.5:
+    targets = [pair.answer for pair in pairs]
+    if text.tokenizer == "auto" and np.mean([len(target.split(None, 9)) for target in targets]) < 1.5:
         text = dataclasses.replace(text, tokenizer="char")
     word = WordTokenizer()
-    sample = [" ".join(Tokenizer().tokens(target)) for _, target in pairs[:2000]]
+    sample = [" ".join(Tokenizer().tokens(target[:10_000])) for target in targets[:2000]]
     spacing_survives = np.mean(["".join(word.pieces(word.tokens(target))) == target for target in sample]) >= 0.8
     for_targets = text if spacing_survives or text.tokenizer != "auto" else dataclasses.replace(text, tokenizer="space")
     return [
-        sequences.learn_vocabulary(side, each, PURPOSE).codec for side, each in zip(zip(*pairs), (text, for_targets))
+        sequences.learn_vocabulary((pair.text for pair in pairs), text, purposes.SEQ2SEQ).codec,
+        sequences.learn_vocabulary(targets, for_targets, purposes.SEQ2SEQ).codec,
     ]
 
 
-def _examples(pairs: Sequence[tuple[str, str]], codecs: Sequence[Codec], reverse: bool) -> PairExamples:
-    sources, targets = (sequences.LineEncoder(codec)(side) for codec, side in zip(codecs, zip(*pairs)))
-    require_short(sources, "source")
-    require_short(targets, "target")
-    return PairExamples(sources, targets, reverse)
+class Seq2seqTask(TextTask[Seq2seq]):
+    settings: Seq2seqSettings
+    unit = "tokens"
+
+    def __init__(
+        self, given: list[Data | None], settings: Seq2seqSettings, layout: PairSettings, text: TextSettings
+    ) -> None:
+        """`given` has the training, validation and test data."""
+        if given[0] is not None and text.dataset:
+            raise SettingsError("Give examples or --dataset, not both.")
+        if text.vocab:
+            raise SettingsError("--vocab is one vocabulary, and this model has two. Use --min-count or --max-vocab.")
+        self.given, self.settings, self.separator, self.text = given, settings, layout.separator, text
+        self.chooser = Chooser(source=layout.source_column or (), target=layout.target_column or ())
+
+    def input_files(self) -> Iterable[outputs.Input]:
+        for data in self.given:
+            yield from sources.named_files(self.text, *(data if _is_parallel(data) else [data]))  # type: ignore[misc]
+
+    def read(self) -> Splits[Example]:
+        given = self.given
+        if given[0] is None:
+            dataset = datasets.find(self.text.dataset or "dates")
+            log.info("Using %s: %s.", dataset.name, dataset.about)
+            self.text = datasets.with_settings(dataset, self.text)
+            given = [
+                _dataset_split(dataset, role) if data is None else data
+                for data, role in zip(given, ("train", "valid", "test"))
+            ]
+        return Splits(*([] if data is None else self._pairs(data) for data in given))
+
+    def _pairs(self, data: Any) -> list[Example]:
+        if _is_parallel(data):
+            pairs = read_parallel(data[0], data[1], self.text.as_it_is())
+        else:
+            pairs = read_pairs(data, self.text, self.chooser, self.separator)
+        pairs = [Example(text.strip(), answer.strip(), *place) for text, answer, *place in pairs]  # type: ignore[arg-type]
+        if not (pairs := [pair for pair in pairs if pair.text or pair.answer]):
+            raise W2vrnnError("There are no examples.")
+        if halves := [pair for pair in pairs if not (pair.text and pair.answer)]:
+            log.warning(
+                f"{len(halves):,} examples have an empty side, the first in {halves[0].file}, line {halves[0].line}. "
+                "They are kept; check that the two sides are in step."
+            )
+        return pairs
+
+    def learn_encoding(self, splits: Splits[Example]) -> PairExamples:
+        self.source, self.target = _codecs(splits.train, self.text)
+        foreign = ForeignLines()
+        self._sources(splits.test, foreign)  # so that a line too long to translate is found now
+        foreign.report("test sources")
+        examples = self.encode(splits.train)
+        self.stretch = max(len(long) / len(short) for short, long in zip(examples.sources, examples.targets))
+        return examples
+
+    def _sources(self, pairs: Sequence[Example], foreign: ForeignLines | None = None) -> list[np.ndarray]:
+        texts = [pair.text for pair in pairs]
+        return encode_short(
+            LineEncoder(self.source), texts, lambda n: f"{pairs[n].file}, line {pairs[n].line}", foreign
+        )
+
+    def encode(self, pairs: Sequence[Example]) -> PairExamples:
+        def place(row: int) -> str:
+            return f"{pairs[row].answer_file or pairs[row].file}, line {pairs[row].line}"
+
+        encoded = self._sources(pairs)
+        targets = encode_short(LineEncoder(self.target), [pair.answer for pair in pairs], place)
+        return PairExamples(encoded, targets, self.settings.reverse)
+
+    def defaults(self, examples: PairExamples) -> dict[str, Any]:
+        if len(self.target.vocabulary) > 200:
+            return WORDS
+        tokens = sum(map(len, examples.sources)) + examples.size
+        return SYMBOLS | {"epochs": min(max(round(SYMBOLS_TO_READ / tokens), 1), 12)}
+
+    def network(self, settings: Seq2seqSettings) -> Network:
+        return Network(settings, len(self.source.vocabulary), len(self.target.vocabulary))
+
+    def closing_size(self, splits: Splits[Example], job: ExampleJob) -> float:
+        """Translating takes some three times as long for a token as validating does."""
+        return 3 * len(splits.test) * job.valid_size / len(splits.measured)
+
+    def initial_weights(self, network: Network, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        return network.initial_weights(rng, self.target.vocabulary.counts)
+
+    def model(self, network: Network, ops: ArrayOps, details: dict[str, Any], splits: Splits[Example]) -> Seq2seq:
+        return Seq2seq(self.source, self.target, network, ops, self.stretch, details)
 
 
 @dataclass(frozen=True)
 class TrainedSeq2seq:
     model: Seq2seq
-    valid_perplexity: float
+    valid_perplexity: float | None
+    """None if there were too few examples to hold any out."""
+    train_perplexity: float | None
+    """Only where there is no `valid_perplexity`."""
     test: Agreement | None
     """By greedy decoding."""
     seconds: float
@@ -144,55 +225,17 @@ def train_seq2seq(
     began = time.perf_counter()
     classes = Seq2seqSettings, PairSettings, Descent, TextSettings, CheckpointSettings, RunSettings
     settings, layout, descent, text, saving, run = split_options(options, *classes)
-    checkpoints = Checkpoints(output, saving)
-    ops = backend(run, frozen=True)
-    given = [data, valid, test]
-    if data is not None and text.dataset:
-        raise SettingsError("Give examples or --dataset, not both.")
-    if data is None:
-        dataset = datasets.find(text.dataset or "dates")
-        log.info("Using %s: %s.", dataset.name, dataset.about)
-        text = datasets.with_settings(dataset, text)
-        given = [
-            _dataset_split(dataset, role) if each is None else each
-            for each, role in zip(given, ("train", "valid", "test"))
-        ]
-    train, held_out, tested = (_pairs(each, text.encoding, layout) for each in given)
-    if not held_out:
-        train, held_out = ([train[row] for row in rows] for rows in hold_out(len(train), run.seed))
-    source, target = codecs = _codecs(train, text)
-    examples, valid_examples = (_examples(pairs, codecs, settings.reverse) for pairs in (train, held_out))
-    sequences.require_known(source, (each for each, _ in tested), "The test text")
-    require_short(sequences.LineEncoder(source)([each for each, _ in tested]), "test source")
-
-    tokens = sum(map(len, [*examples.sources, *examples.targets]))
-    defaults = (
-        WORDS
-        if len(target.vocabulary) > 200
-        else SYMBOLS | {"epochs": min(max(round(SYMBOLS_TO_READ / tokens), 1), 12)}
+    task = Seq2seqTask([data, valid, test], settings, layout, text)
+    trained = train(task, output, overwrite, descent, saving, run, began)
+    model, splits, perplexity = trained.model, trained.splits, math.exp(trained.loss)
+    agreement = None
+    if splits.test:
+        translations = model.translate([pair.text for pair in splits.test])
+        agreement = compare_translations(translations, [pair.answer for pair in splits.test])
+    return TrainedSeq2seq(
+        model,
+        valid_perplexity=perplexity if splits.valid else None,
+        train_perplexity=None if splits.valid else perplexity,
+        test=agreement,
+        seconds=time.perf_counter() - began,
     )
-    settings, descent = complete(settings, descent, defaults, len(train))
-    network = Network(settings, len(source.vocabulary), len(target.vocabulary))
-    described = vars(settings) | vars(descent)
-    job = ExampleJob(network, examples, valid_examples, settings.batch_size, descent.precision, run)
-    job.closing_steps = job.closing_steps + len(tested) / settings.batch_size
-    job.unit = "tokens"
-    identity = {
-        "examples": sequences.fingerprint(train + held_out),
-        "parameters": network.parameters.count,
-        "seed": run.seed,
-    }
-    record = Trainer(job, descent, checkpoints, began).fit(
-        identity | described, lambda: network.initial_weights(np.random.default_rng(run.seed), target.vocabulary.counts)
-    )
-
-    stretch = max(len(long) / len(short) for short, long in zip(examples.sources, examples.targets))
-    details = {"settings": described, "training": {"examples": len(train), "seed": run.seed}, "history": record.history}
-    model = Seq2seq(source, target, network, ops, stretch, details)
-    checkpoints.finish(model.save, overwrite)
-    agreement = (
-        compare_translations(model.translate([each for each, _ in tested]), [each for _, each in tested])
-        if tested
-        else None
-    )
-    return TrainedSeq2seq(model, math.exp(record.best["valid_loss"]), agreement, time.perf_counter() - began)

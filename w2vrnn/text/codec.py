@@ -7,7 +7,7 @@ import numpy as np
 
 from w2vrnn.storage import ModelFile
 from w2vrnn.text.settings import UNITS
-from w2vrnn.text.tokenizers import TOKENIZERS, BpeTokenizer, Tokenizer
+from w2vrnn.text.tokenizers import TOKENIZERS, Tokenizer
 from w2vrnn.text.vocabulary import EOS_WORD, FIRST_WORD, UNK_WORD, Vocabulary, pack_words, unpack_words
 
 Stored = tuple[dict[str, Any], dict[str, np.ndarray]]
@@ -16,16 +16,16 @@ Stored = tuple[dict[str, Any], dict[str, np.ndarray]]
 
 def store_tokenizer(tokenizer: Tokenizer) -> Stored:
     tensors = {"tokenizer": np.frombuffer(tokenizer.model, np.uint8)} if tokenizer.model else {}
-    return {"tokenizer": tokenizer.name, "lowercase": tokenizer.lowercase}, tensors
+    return {"tokenizer": tokenizer.name, "lowercase": tokenizer.lowercase, "word_rules": tokenizer.rules}, tensors
 
 
 def restore_tokenizer(file: ModelFile) -> Tokenizer:
     with file.reading():
         name = file.metadata["tokenizer"]
-        model = file.tensor("tokenizer", (None,), np.uint8).tobytes() if name == "bpe" else b""
-        tokenizer = TOKENIZERS[name](bool(file.metadata["lowercase"]), model)
-    if isinstance(tokenizer, BpeTokenizer) and not tokenizer.is_usable():
-        raise file.damaged("its bpe tokeniser cannot be read")
+        model = file.tensor("tokenizer", (None,), np.uint8).tobytes() if "tokenizer" in file.tensors else b""
+        tokenizer = TOKENIZERS[name](bool(file.metadata["lowercase"]), model, file.metadata["word_rules"])
+    if not tokenizer.is_usable():
+        raise file.damaged(f"its {name} tokeniser cannot be read")
     return tokenizer
 
 

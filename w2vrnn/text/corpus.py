@@ -11,14 +11,16 @@ from typing import IO
 
 import numpy as np
 
+from w2vrnn import progress
 from w2vrnn.compute.jit import cache_root
 from w2vrnn.compute.memory import require_memory
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.text import sources
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.numbering import UNSEEN, Lookup, numbering, settle
+from w2vrnn.text.reading import sources
+from w2vrnn.text.reading.blocks import whole_words
+from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.settings import MAX_VOCABULARY, ReadSettings
-from w2vrnn.text.sources import Source
 from w2vrnn.text.tokenizers import CharTokenizer, Tokenizer
 from w2vrnn.text.vocabulary import EOS, MAX_TOKEN_LENGTH, UNK
 
@@ -91,6 +93,8 @@ class Corpus:
     unknown: int
     """Tokens outside the vocabulary. A literal `<unk>` is inside it."""
     wants_subwords: bool = False
+    is_list: bool = False
+    """Whether its lines are separate items."""
 
     @property
     def words(self) -> int:
@@ -147,18 +151,22 @@ class Encoder:
         return self._counts[: len(self.words)]
 
     def feed(self, blocks: Iterable[str]) -> None:
-        for block in sources.whole_words(blocks):
-            ids = self.number(block)
-            if len(self.words) > MAX_VOCABULARY:
-                raise W2vrnnError(f"A text may have {MAX_VOCABULARY:,} different tokens, and this has more. {FEWER}")
-            if len(self.words) > len(self._counts):
-                require_memory(BYTES_PER_WORD * len(self.words), "Counting this text's different tokens", FEWER)
-                self._counts = np.pad(self._counts, (0, len(self.words)))
-            kept, unseen = settle(ids, self._counts, self.drop_blank, self.previous)
-            self.unseen += unseen
-            if kept:
-                self.previous = int(ids[kept - 1])
-                self.store.append(ids[:kept])
+        with progress.task("Reading", None, "characters") as task:
+            for block in whole_words(blocks, self.tokenizer.block_size):
+                self._add(self.number(block))
+                task.advance(len(block))
+
+    def _add(self, ids: np.ndarray) -> None:
+        if len(self.words) > MAX_VOCABULARY:
+            raise W2vrnnError(f"A text may have {MAX_VOCABULARY:,} different tokens, and this has more. {FEWER}")
+        if len(self.words) > len(self._counts):
+            require_memory(BYTES_PER_WORD * len(self.words), "Counting this text's different tokens", FEWER)
+            self._counts = np.pad(self._counts, (0, len(self.words)))
+        kept, unseen = settle(ids, self._counts, self.drop_blank, self.previous)
+        self.unseen += unseen
+        if kept:
+            self.previous = int(ids[kept - 1])
+            self.store.append(ids[:kept])
 
     def corpus(self, codec: Codec, kept: np.ndarray) -> Corpus:
         """The corpus with only the `kept` ids, which are the vocabulary of `codec`."""
@@ -177,7 +185,7 @@ def fixed_lookup(codec: Codec) -> Lookup:
 def encode(source: Source, codec: Codec, settings: ReadSettings) -> Corpus:
     """Encodes text with an existing vocabulary."""
     encoder = Encoder(codec.tokenizer, codec.vocabulary.words, fixed_lookup(codec), codec.keep_blank_lines)
-    encoder.feed(sources.reported(sources.read(source, settings, codec.unit)))
+    encoder.feed(sources.read(source, settings, codec.unit))
     corpus = Corpus(encoder.store.array(), codec, encoder.counts, encoder.unseen)
     if not corpus.words:
         raise W2vrnnError("The text is empty.")

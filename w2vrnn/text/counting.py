@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from w2vrnn import drafts
+from w2vrnn import outputs
 from w2vrnn.drafts import FilePath
 from w2vrnn.settings import split_options
-from w2vrnn.text import datasets, prepare
+from w2vrnn.text import datasets, prepare, purposes
+from w2vrnn.text.reading import sources
+from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.settings import TextSettings
-from w2vrnn.text.sources import Source
 from w2vrnn.text.vocabulary import Vocabulary
 
 
@@ -23,10 +24,10 @@ def build_vocab(
     corpus: Source | None = None, output: FilePath | None = None, *, overwrite: bool = False, **options: Any
 ) -> VocabularyReport:
     """Counts the tokens of `corpus`, and writes them to `output` if it is given. Options: `TextSettings`."""
-    splits = datasets.resolve(corpus, *split_options(options, TextSettings))
-    if output:
-        drafts.check_writable(output)
-    encoded = prepare.prepare(splits.train, splits.settings, prepare.COUNTING)
-    if output:
-        encoded.codec.vocabulary.save(output, overwrite)
+    (text,) = split_options(options, TextSettings)
+    with outputs.claimed(output, sources.named_files(text, corpus, text.vocab)):
+        splits = datasets.resolve(corpus, text)
+        encoded = prepare.prepare(splits.train, splits.settings, purposes.COUNTING)
+        if output:
+            outputs.save_finished(encoded.codec.vocabulary.save, output, overwrite)
     return VocabularyReport(encoded.codec.vocabulary, encoded.words, encoded.coverage)

@@ -17,10 +17,11 @@ from w2vrnn import drafts, progress
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.progress import log
 from w2vrnn.text import tales, tasks
+from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.settings import ReadSettings, TextSettings
-from w2vrnn.text.sources import Source
 
 BUNDLED = "tales"
+RETRIES = 2
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,7 @@ class Dataset:
     """The share at the end of the training text that is customarily held out."""
     grammar: str | None = None
     task: str | None = None
-    labels: str | None = None
-    """Where its labels are, if it has any: in a "column", or "first" on each line."""
+    labels: bool = False
 
     @property
     def folder(self) -> Path:
@@ -138,7 +138,9 @@ def _download(file: DataFile, path: Path) -> Path:
     with drafts.replacing(path) as draft, progress.task(file.name, None, "bytes") as task:
         try:
             downloader = pooch.HTTPDownloader(progressbar=_DownloadProgress(task), timeout=30, chunk_size=1 << 16)
-            got = pooch.retrieve(file.url, file.checksum, file.name + ".part", draft.parent, downloader=downloader)
+            part = file.name + ".part"
+            store = pooch.Pooch(draft.parent, "", {part: file.checksum}, {part: file.url}, retry_if_failed=RETRIES)
+            got = store.fetch(part, downloader=downloader)
             if file.zipped:
                 with zipfile.ZipFile(got) as archive:
                     archive.extract(file.name, draft.parent)

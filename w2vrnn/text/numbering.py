@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from w2vrnn.compute.jit import kernel
-from w2vrnn.text import files, sources
+from w2vrnn.text.reading import files
+from w2vrnn.text.reading.blocks import whole_words
 from w2vrnn.text.tokenizers import CharTokenizer, Tokenizer
 from w2vrnn.text.vocabulary import EOS, UNK
 
@@ -115,7 +116,7 @@ class ChunkNumbering:
 
     def __call__(self, text: str) -> np.ndarray:
         spaced = self.tokenizer.respace(text)
-        parts = [spaced] if len(spaced) <= MAX_BLOCK else sources.whole_words([spaced])
+        parts = [spaced] if len(spaced) <= MAX_BLOCK else whole_words([spaced])
         return np.concatenate([self._block(part) for part in parts])
 
     def _block(self, text: str) -> np.ndarray:

@@ -2,20 +2,22 @@
 
 import dataclasses
 import itertools
-from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from w2vrnn import storage
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.progress import log
-from w2vrnn.text import sources
-from w2vrnn.text.codec import Codec, restore_words
+from w2vrnn.text import genres
+from w2vrnn.text.codec import Codec, restore_tokenizer, restore_words
 from w2vrnn.text.corpus import Corpus, Encoder, GrowingIndex, require_mostly_known
+from w2vrnn.text.purposes import COUNTING, SMALL_CHARACTERS, TINY_CHARACTERS, Purpose
+from w2vrnn.text.reading import sources
+from w2vrnn.text.reading.blocks import split_off
+from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.settings import TextSettings
-from w2vrnn.text.sources import Source
-from w2vrnn.text.tokenizers import TOKENIZERS, BpeTokenizer, Tokenizer
+from w2vrnn.text.tokenizers import TOKENIZERS, BpeTokenizer, KiwiTokenizer, Tokenizer
 from w2vrnn.text.vocabulary import (
     FIRST_WORD,
     RESERVED,
@@ -27,35 +29,13 @@ from w2vrnn.text.vocabulary import (
 )
 
 SAMPLE_CHARACTERS = 8_000_000  # `auto` decides, and bpe learns, from the start of the text
-TINY_CHARACTERS, SMALL_CHARACTERS = 10_000, 1_000_000
-BPE_PIECES = 8000
+LEAST_CHARACTERS_TO_JUDGE = 500  # in a few sentences, every word is new
 LATIN_UNKNOWN_LIMIT = 0.4  # a short English text has many rare words, but its letters say far less than syllables do
+LATIN_NEW_WORD_LIMIT = 0.8  # for the same reason; a list of names passes it
 KEEP_ALL_ABOVE = 0.4  # unknown, where characters are not taken instead
-
-
-@dataclass(frozen=True)
-class Purpose:
-    """What differs between the users of a corpus."""
-
-    min_counts: tuple[int, int, int] = (1, 1, 1)
-    """The default minimum count for a tiny, a small and any larger text."""
-    max_vocab: int | None = None
-    unknown_limit: float = 1
-    """The share of unknown words at which `auto` gives up on whole words."""
-    folds_case: bool = False
-    subwords: bool | None = False
-    """None leaves it to `auto`."""
-    keeps_rare: bool = False
-    """Whether every token is kept by default, and the limits above only serve `auto`'s choice."""
-
 
 Base = tuple[Tokenizer | None, list[str]]
 """The tokeniser, if it has one, and the words of a model whose training goes on."""
-
-COUNTING = Purpose()
-EMBEDDINGS = Purpose((1, 2, 5), unknown_limit=0.2, folds_case=True, subwords=None)
-LANGUAGE_MODEL = Purpose((1, 2, 3), max_vocab=50_000, unknown_limit=0.15)
-NGRAMS = dataclasses.replace(LANGUAGE_MODEL, keeps_rare=True)
 
 
 class _Text:
@@ -64,14 +44,25 @@ class _Text:
     def __init__(self, source: Source, settings: TextSettings, tokenizer: Tokenizer | None) -> None:
         items = sources.items(source)
         first = list(itertools.islice(items, 1))
-        self.tokenised = bool(first) and isinstance(first[0], list | tuple)
-        as_it_is = settings.keep_blank_lines or (tokenizer.name if tokenizer else settings.tokenizer) in (
-            "space",
-            "char",
-        )
+        name = tokenizer.name if tokenizer else settings.tokenizer
+        as_it_is = settings.keep_blank_lines or name in ("space", "char")
         self.unit = "line" if settings.unit == "auto" and as_it_is else settings.unit
-        blocks = sources.reported(sources.read(itertools.chain(first, items), settings, self.unit))
-        self.sample, self.rest = sources.split_off(blocks, SAMPLE_CHARACTERS)
+        blocks = sources.read(itertools.chain(first, items), settings, self.unit)
+        self.sample, self.rest = split_off(blocks, SAMPLE_CHARACTERS)
+        self.identifiers = genres.is_identifiers(self.sample)
+        self.tokenised = self.identifiers or any(map(sources.is_token_list, first))
+
+    @cached_property
+    def is_latin(self) -> bool:
+        return len(self.sample.encode("ascii", "ignore")) > 0.8 * len(self.sample)
+
+
+def _encoder(tokenizer: Tokenizer, words: list[str], text: str, keep_blank_lines: bool = False) -> Encoder:
+    """One that starts with `words`, and has read `text`."""
+    index = GrowingIndex(words, dict(zip(words, itertools.count())) | RESERVED)
+    encoder = Encoder(tokenizer, index.words, partial(map, index.__getitem__), keep_blank_lines)
+    encoder.feed([text])
+    return encoder
 
 
 def prepare(source: Source, settings: TextSettings, purpose: Purpose, base: Base | None = None) -> Corpus:
@@ -80,27 +71,22 @@ def prepare(source: Source, settings: TextSettings, purpose: Purpose, base: Base
     tokenizer, inherited = base or (None, [])
     if tokenizer:
         _require_agreement(tokenizer, settings)
+    elif settings.vocab and storage.is_model_file(settings.vocab):
+        tokenizer = if_agreed(restore_tokenizer(storage.load(settings.vocab)), settings)
     text = _Text(source, settings, tokenizer)
     size = len(text.sample)
     min_count = purpose.min_counts[(size > TINY_CHARACTERS) + (size > SMALL_CHARACTERS)]
 
-    def start(chosen: Tokenizer) -> tuple[Encoder, int]:
-        """An encoder that has read the sample, and how many words it had before that."""
-        words = with_reserved([*inherited, *map(chosen.normalize, listed)])
-        index = GrowingIndex(words, dict(zip(words, itertools.count())) | RESERVED)
-        encoder = Encoder(chosen, index.words, partial(map, index.__getitem__), settings.keep_blank_lines)
-        encoder.feed([text.sample])
-        return encoder, len(words)
-
     name = settings.tokenizer if settings.tokenizer != "auto" else "space" if text.tokenised else "word"
-    encoder, fixed = start(tokenizer or _tokenizer(name, settings, purpose, text.sample))
+    tokenizer = tokenizer or _tokenizer(name, settings, purpose, text.sample)
+    fixed = with_reserved([*inherited, *map(tokenizer.normalize, listed)])
+    encoder = _encoder(tokenizer, fixed, text.sample, settings.keep_blank_lines)
     unknown = _unknown_share(encoder, settings.min_count or min_count, purpose.max_vocab)
-    free_to_choose = settings.tokenizer == "auto" and not (base or listed or purpose.subwords)
-    instead = _instead_of_words(text, unknown, purpose) if free_to_choose else None
-    if instead:
-        log.info("Whole words would leave %.0f%% of this text unknown, so it takes %s.", 100 * unknown, instead)
+    instead = None
+    if settings.tokenizer == "auto" and not (base or listed or purpose.subwords or text.identifiers):
+        instead = _instead_of_words(text, encoder, settings.min_count or min_count, purpose)
     if instead == "characters":
-        encoder, fixed = start(_tokenizer("char", settings, purpose, text.sample))
+        encoder = _encoder(_tokenizer("char", settings, purpose, ""), fixed, text.sample, settings.keep_blank_lines)
     encoder.feed(text.rest)
 
     wants_subwords = bool(purpose.subwords) or instead == "subwords"
@@ -108,14 +94,14 @@ def prepare(source: Source, settings: TextSettings, purpose: Purpose, base: Base
     if needs_rare or purpose.keeps_rare or encoder.tokenizer.name in ("char", "bpe"):
         min_count = 1
     if listed:
-        kept = most_frequent(encoder.counts[:fixed], 0, None if inherited else settings.max_vocab)
+        kept = most_frequent(encoder.counts[: len(fixed)], 0, None if inherited else settings.max_vocab)
     else:
         max_vocab = settings.max_vocab or (None if purpose.keeps_rare else purpose.max_vocab)
-        kept = _frequent(encoder.counts, settings.min_count or min_count, max_vocab, fixed)
+        kept = _frequent(encoder.counts, settings.min_count or min_count, max_vocab, len(fixed))
     vocabulary = Vocabulary([encoder.words[i] for i in kept.tolist()], encoder.counts[kept])
     corpus = encoder.corpus(Codec(encoder.tokenizer, vocabulary, text.unit, settings.keep_blank_lines), kept)
     _review(corpus, settings, purpose)
-    return dataclasses.replace(corpus, wants_subwords=wants_subwords)
+    return dataclasses.replace(corpus, wants_subwords=wants_subwords, is_list=genres.is_list(text.sample))
 
 
 def _listed_words(path: str | None) -> list[str]:
@@ -128,16 +114,33 @@ def _listed_words(path: str | None) -> list[str]:
     return words
 
 
-def _instead_of_words(text: _Text, unknown: float, purpose: Purpose) -> str | None:
-    """What `auto` takes where words would leave this share of the text `unknown`."""
-    size = len(text.sample)
-    latin = len(text.sample.encode("ascii", "ignore")) > 0.8 * size
-    spaced = text.tokenised or text.sample.count(" ") > size / 20
+def _instead_of_words(text: _Text, encoder: Encoder, min_count: int, purpose: Purpose) -> str | None:
+    """What `auto` takes where whole words would leave too much unknown. The `encoder` has read the sample."""
+    if purpose.unknown_limit == 1:
+        return None
+    unknown = _unknown_share(encoder, min_count, purpose.max_vocab)
+    new = _unknown_share_of_new_text(text.sample, encoder, min_count, purpose.max_vocab)
+    if not text.is_latin or new > LATIN_NEW_WORD_LIMIT:
+        unknown = max(unknown, new)
+    spaced = text.tokenised or text.sample.count(" ") > len(text.sample) / 20
     if purpose.subwords is None and spaced and unknown > purpose.unknown_limit:
-        return "subwords"
-    if not text.tokenised and unknown > max(purpose.unknown_limit, LATIN_UNKNOWN_LIMIT * latin):
-        return "characters"
-    return None
+        instead = "subwords"
+    elif not text.tokenised and unknown > (LATIN_UNKNOWN_LIMIT if text.is_latin else purpose.unknown_limit):
+        instead = "characters"
+    else:
+        return None
+    log.info("Whole words would leave %.0f%% of such text unknown, so it takes %s.", 100 * unknown, instead)
+    return instead
+
+
+def _unknown_share_of_new_text(sample: str, encoder: Encoder, min_count: int, max_vocab: int | None) -> float:
+    """Each token is judged as if the vocabulary had been built without it, and without copies of its line."""
+    distinct = "\n".join(dict.fromkeys(sample.split("\n")))
+    if len(distinct) < LEAST_CHARACTERS_TO_JUDGE:
+        return 0
+    if len(distinct) < 0.9 * len(sample):
+        encoder = _encoder(encoder.tokenizer, with_reserved([]), distinct)
+    return _unknown_share(encoder, min_count + 1, max_vocab)
 
 
 def _frequent(counts: np.ndarray, min_count: int, max_vocab: int | None, fixed: int) -> np.ndarray:
@@ -167,8 +170,14 @@ def _review(corpus: Corpus, settings: TextSettings, purpose: Purpose) -> None:
         require_mostly_known(corpus.unknown, corpus.words, remedy)
 
 
+def if_agreed(tokenizer: Tokenizer, settings: TextSettings) -> Tokenizer | None:
+    """Another model's tokeniser, unless the user asked for something else."""
+    agreed = settings.tokenizer in ("auto", tokenizer.name) and settings.lowercase in (None, tokenizer.lowercase)
+    return tokenizer if agreed else None
+
+
 def _require_agreement(tokenizer: Tokenizer, settings: TextSettings) -> None:
-    if settings.tokenizer not in ("auto", tokenizer.name) or settings.lowercase not in (None, tokenizer.lowercase):
+    if not if_agreed(tokenizer, settings):
         case = "--lowercase" if tokenizer.lowercase else "--keep-case"
         raise SettingsError(
             f"The model to start from has --tokenizer {tokenizer.name} {case}. Leave those options out."
@@ -185,5 +194,7 @@ def _unknown_share(encoder: Encoder, min_count: int, max_vocab: int | None) -> f
 def _tokenizer(name: str, settings: TextSettings, purpose: Purpose, sample: str) -> Tokenizer:
     lowercase = purpose.folds_case and name == "word" if settings.lowercase is None else settings.lowercase
     if name == "bpe" and sample.strip():
-        return BpeTokenizer.trained(sample, settings.max_vocab or BPE_PIECES, lowercase)
+        return BpeTokenizer.trained(sample, settings.max_vocab, lowercase)
+    if name == "kiwi":
+        return KiwiTokenizer.trained(sample, lowercase)
     return TOKENIZERS[name](lowercase)

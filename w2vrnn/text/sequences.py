@@ -1,22 +1,24 @@
 """Separate texts as separate arrays of ids, each closed by EOS. Text n always gives array n."""
 
 import dataclasses
-import itertools
 import re
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from w2vrnn.text import prepare, sources
+from w2vrnn import progress
+from w2vrnn.text import prepare
 from w2vrnn.text.codec import Codec
-from w2vrnn.text.corpus import Corpus, fixed_lookup, require_mostly_known
-from w2vrnn.text.numbering import UNSEEN, numbering
+from w2vrnn.text.corpus import Corpus, fixed_lookup
+from w2vrnn.text.numbering import LINE_END, UNSEEN, numbering
+from w2vrnn.text.purposes import Purpose
+from w2vrnn.text.reading import sources
+from w2vrnn.text.reading.blocks import whole_words
 from w2vrnn.text.settings import TextSettings
 from w2vrnn.text.vocabulary import EOS, UNK
 
 WRITTEN_ENDS = re.compile("<eos>|</s>", re.IGNORECASE)
-WORDS_TO_JUDGE = 1000  # a shorter text may be odd on purpose
+LEAST_FOREIGN_LINES, FOREIGN_SHARE = 10, 0.1  # fewer may be odd on purpose
 
 
 def _unbroken(text: str) -> str:
@@ -24,11 +26,10 @@ def _unbroken(text: str) -> str:
 
 
 def learn_vocabulary(
-    texts: Iterable[str], settings: TextSettings, purpose: prepare.Purpose, base: prepare.Base | None = None
+    texts: Iterable[str], settings: TextSettings, purpose: Purpose, base: prepare.Base | None = None
 ) -> Corpus:
-    return prepare.prepare(
-        map(_unbroken, texts), dataclasses.replace(settings, unit="line", keep_blank_lines=True), purpose, base
-    )
+    settings = dataclasses.replace(settings, unit="line", keep_blank_lines=True, text_column="none")
+    return prepare.prepare(map(_unbroken, texts), settings, purpose, base)
 
 
 def split_lines(ids: np.ndarray) -> list[np.ndarray]:
@@ -36,41 +37,50 @@ def split_lines(ids: np.ndarray) -> list[np.ndarray]:
     return [ids[start:end] for start, end in zip([0, *ends], ends)]
 
 
+class ForeignLines:
+    """Counts the lines that are mostly unknown words. Each still gets its answer, and one warning covers them all."""
+
+    def __init__(self) -> None:
+        self.lines = self.foreign = 0
+
+    def add(self, unknown: np.ndarray, words: np.ndarray) -> None:
+        """Takes the counts of some lines."""
+        self.lines += int(np.count_nonzero(words))
+        self.foreign += int(np.count_nonzero(2 * unknown > words))
+
+    def report(self, what: str = "lines") -> None:
+        if self.foreign >= max(LEAST_FOREIGN_LINES, FOREIGN_SHARE * self.lines):
+            progress.log.warning(
+                f"{self.foreign:,} of {self.lines:,} {what} are mostly outside the vocabulary. "
+                "They may be in another language, case or encoding than the training text."
+            )
+
+
 class LineEncoder:
     """Encodes batches of texts with an existing vocabulary."""
 
     def __init__(self, codec: Codec) -> None:
         self.number = numbering(codec.tokenizer, fixed_lookup(codec))
+        self.block_size = codec.tokenizer.block_size
 
-    def raw(self, lines: Sequence[str]) -> np.ndarray:
+    def _blocks(self, lines: Sequence[str]) -> Iterator[np.ndarray]:
+        with progress.task("Reading", None, "characters") as task:
+            for block in whole_words(["\n".join(lines) + "\n"], self.block_size):
+                yield self.number(block)
+                task.advance(len(block))
+
+    def raw(self, lines: Sequence[str], foreign: ForeignLines | None = None) -> np.ndarray:
         """The ids of lines that hold no line end, with the stand-ins of `numbering`."""
-        return np.concatenate([self.number(block) for block in sources.whole_words(["\n".join(lines) + "\n"])])
+        ids = np.concatenate(list(self._blocks(lines)))
+        if foreign:
+            ends = np.flatnonzero(ids == LINE_END)
+            unknown = np.searchsorted(np.flatnonzero(ids == UNSEEN), ends)
+            foreign.add(np.diff(unknown, prepend=0), np.diff(ends, prepend=-1) - 1)
+        return ids
 
     @staticmethod
     def settled(ids: np.ndarray) -> np.ndarray:
         return np.where(ids == UNSEEN, np.int32(UNK), np.maximum(ids, EOS))
 
-    def __call__(self, texts: Sequence[str]) -> list[np.ndarray]:
-        return split_lines(self.settled(self.raw(list(map(_unbroken, texts))))) if texts else []
-
-
-def require_known(codec: Codec, texts: Iterable[str], name: str = "The text") -> None:
-    """Refuses texts whose first tokens are mostly unknown."""
-    split = (codec.tokenizer.tokens(text[:10_000]) for text in texts)
-    tokens = list(itertools.islice(itertools.chain.from_iterable(split), 2 * WORDS_TO_JUDGE))
-    if len(tokens) >= WORDS_TO_JUDGE:
-        unknown = sum(token not in codec.vocabulary.index for token in tokens)
-        require_mostly_known(
-            unknown, len(tokens), f"{name} may be in another language, case or encoding than the training text."
-        )
-
-
-def known_batches(codec: Codec, batches: Iterator[list[str]]) -> Iterator[list[str]]:
-    for first in itertools.islice(batches, 1):
-        require_known(codec, first)
-        yield first
-    yield from batches
-
-
-def fingerprint(pairs: Sequence[tuple[str, str]]) -> str:
-    return f"{len(pairs):,} examples with checksum {zlib.crc32(repr(pairs).encode()):08x}"
+    def __call__(self, texts: Sequence[str], foreign: ForeignLines | None = None) -> list[np.ndarray]:
+        return split_lines(self.settled(self.raw(list(map(_unbroken, texts)), foreign))) if len(texts) else []

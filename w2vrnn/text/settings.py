@@ -1,6 +1,7 @@
 """How text is read and split."""
 
 import codecs
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from w2vrnn.errors import SettingsError
@@ -15,16 +16,26 @@ class ReadSettings(Settings):
     """What is needed to get text out of files, whichever model then reads it."""
 
     encoding: str = setting("utf-8", "Encoding of files that have no byte-order mark, such as cp949.", metavar="NAME")
-    text_column: str | None = setting(
+    text_column: str | Sequence[str] | None = setting(
         None,
-        "Column of a CSV, TSV or JSON Lines file: its name, its number from 1 if there is no header, "
-        "or 'none' for plain text that only looks like a table.",
+        "Column of a table, by name or by number from 1; repeat it to join several. "
+        "'none' reads any text file as it is.",
         metavar="NAME",
+        shown="the one column of text",
+        several=True,
     )
 
     @property
-    def reads_tables(self) -> bool:
-        return self.text_column not in (None, "none")
+    def verbatim(self) -> bool:
+        """Whether text files are neither taken for tables nor cleared of markup."""
+        return self.text_column == ("none",)
+
+    @property
+    def text_columns(self) -> Sequence[str]:
+        return () if self.verbatim else self.text_column or ()
+
+    def as_it_is(self) -> "ReadSettings":
+        return ReadSettings(self.encoding, "none")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -36,25 +47,21 @@ class ReadSettings(Settings):
 
 @dataclass(frozen=True)
 class TextSettings(ReadSettings):
+    """The defaults of `lowercase`, `min_count` and `max_vocab` are in `purposes`."""
+
     dataset: str | None = setting(None, "A data set that `w2vrnn datasets` lists, in place of CORPUS.", metavar="NAME")
     tokenizer: str = setting(
         "auto",
         "How text is split. auto is word, unless words would leave much of it unknown.",
         choices=("auto", "word", "space", "char", "bpe", "kiwi"),
     )
-    lowercase: bool | None = setting(
-        None, "Fold case.", flags="--lowercase/--keep-case", shown="only for embeddings with the word tokeniser"
-    )
+    lowercase: bool | None = setting(None, "Fold case.", flags="--lowercase/--keep-case")
     unit: str = setting("auto", "What ends a sentence. auto is paragraph in hard-wrapped files.", choices=UNITS)
     keep_blank_lines: bool = setting(False, "Count a blank line as a line end.")
-    min_count: int | None = setting(None, "Rarer tokens are unknown.", at_least=1, shown="1 to 5, by size")
-    max_vocab: int | None = setting(
-        None,
-        "Keep at most this many tokens.",
-        at_least=1,
-        at_most=MAX_VOCABULARY,
-        shown="50,000 for recurrent models, 8,000 for bpe, else all",
-    )
+    min_count: int | None = setting(None, "Rarer tokens are unknown.", at_least=1)
+    max_vocab: int | None = setting(None, "Keep at most this many tokens.", at_least=1, at_most=MAX_VOCABULARY)
     vocab: str | None = setting(
-        None, "Take the vocabulary from this file of `build-vocab`, or from this model.", metavar="FILE"
+        None,
+        "Take the vocabulary from this file of `build-vocab`, or from this model with its tokeniser.",
+        metavar="FILE",
     )

@@ -1,13 +1,17 @@
 """Tokenisers: from text to tokens, and from tokens back to text. They serve corpora, prompts and queries alike."""
 
 import io
+import itertools
+import json
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, ClassVar
 
 from w2vrnn.errors import W2vrnnError, import_extra
+from w2vrnn.text.purposes import BPE_PIECES
 from w2vrnn.text.vocabulary import EOS_WORD, RESERVED
 
 PUNCTUATION = (
@@ -18,7 +22,13 @@ PUNCTUATION = (
 LETTERS = rf"[^\s{PUNCTUATION}]+"
 INSIDE_A_WORD = r"['’/&@-]|_+|(?<=\d)[,:](?=\d)|(?<=[0-9A-Za-z])\.(?=[0-9A-Za-z])"
 RESERVED_WORD = "|".join(map(re.escape, RESERVED))
-WORD = re.compile(rf"({RESERVED_WORD}|{LETTERS}(?:(?:{INSIDE_A_WORD}){LETTERS})*|([{PUNCTUATION}])\2*)")
+INSIDE_AN_ID = r"(?<=[0-9A-Za-z])[:#](?=[A-Za-z:_-]{0,30}\d)"
+SIGN = r"(?:(?<![^\s(\[{=,;:\"'“‘])[-+](?=\d))?"
+WORD_PATTERNS = {
+    1: rf"{LETTERS}(?:(?:{INSIDE_A_WORD}){LETTERS})*",
+    2: rf"{SIGN}{LETTERS}(?:(?:{INSIDE_A_WORD}|{INSIDE_AN_ID}){LETTERS})*",
+}
+"""By the version of the rules. A model keeps those that it was trained with."""
 OPENING, CLOSING, DASHES, QUOTES = (
     "([{“‘«¿¡$#「『《〈（",
     ".,;:!?)]}”’»%…~。、，！？」』》〉）",
@@ -31,9 +41,15 @@ class Tokenizer:
     """Splits on white space. `model` holds what a trained tokeniser has learned."""
 
     name: ClassVar[str] = "space"
+    block_size: ClassVar[int | None] = None
+    """The characters to tokenise between two reports of progress, if not a whole block of the file."""
 
-    def __init__(self, lowercase: bool = False, model: bytes = b"") -> None:
-        self.lowercase, self.model = lowercase, model
+    def __init__(self, lowercase: bool = False, model: bytes = b"", rules: int = max(WORD_PATTERNS)) -> None:
+        self.lowercase, self.model, self.rules = lowercase, model, rules
+
+    def is_usable(self) -> bool:
+        """Whether what a file gave it makes sense."""
+        return type(self.rules) is int and self.rules in WORD_PATTERNS
 
     def normalize(self, text: str) -> str:
         return unicodedata.normalize("NFC", text.lower() if self.lowercase else text)
@@ -62,8 +78,12 @@ class Tokenizer:
 class WordTokenizer(Tokenizer):
     name = "word"
 
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        return re.compile(rf"({RESERVED_WORD}|{WORD_PATTERNS[self.rules]}|([{PUNCTUATION}])\2*)")
+
     def split(self, chunk: str) -> list[str]:
-        return [chunk] if chunk.isalnum() else [token for token, _ in WORD.findall(chunk)]
+        return [chunk] if chunk.isalnum() else [token for token, _ in self.pattern.findall(chunk)]
 
     def pieces(self, tokens: Iterable[str]) -> Iterator[str]:
         line_start, attach, open_quotes = True, True, set()
@@ -94,17 +114,20 @@ class BpeTokenizer(Tokenizer):
     name = "bpe"
     SPACE = "▁"
 
+    LONGEST_WORD = 1000  # in training: sentencepiece ends the process at a word of 65,536 characters
+
     @classmethod
-    def trained(cls, sample: str, size: int, lowercase: bool) -> "BpeTokenizer":
+    def trained(cls, sample: str, size: int | None, lowercase: bool) -> "BpeTokenizer":
+        """With no `size`, there are at least as many pieces as the text's characters need."""
         sentencepiece = import_extra("sentencepiece", "--tokenizer bpe")
         model = io.BytesIO()
-        words = re.sub(RESERVED_WORD, " ", cls(lowercase).normalize(sample)).split()
+        words = re.findall(rf"\S{{1,{cls.LONGEST_WORD}}}", re.sub(RESERVED_WORD, " ", cls(lowercase).normalize(sample)))
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=(" ".join(words[at : at + 100]) for at in range(0, len(words), 100)),
+                sentence_iterator=(" ".join(words[at : at + 50]) for at in range(0, len(words), 50)),
                 model_writer=model,
                 model_type="bpe",
-                vocab_size=size + 1,
+                vocab_size=(size or BPE_PIECES) + 1,  # and <unk>
                 hard_vocab_limit=False,
                 normalization_rule_name="identity",
                 max_sentence_length=1 << 24,
@@ -113,8 +136,13 @@ class BpeTokenizer(Tokenizer):
                 minloglevel=2,
             )
         except (RuntimeError, ValueError) as error:
+            if not (too_few := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error))):
+                raise W2vrnnError("Cannot learn bpe pieces from this text. Try --tokenizer char.") from error
+            needed = int(too_few[1]) - 1
+            if size is None:
+                return cls.trained(sample, needed + BPE_PIECES, lowercase)
             raise W2vrnnError(
-                f"Cannot learn {size} bpe pieces from this text; try a larger --max-vocab. {error}"
+                f"bpe needs a piece for each character, so --max-vocab must be at least {needed}."
             ) from error
         return cls(lowercase, model.getvalue())
 
@@ -142,9 +170,41 @@ class BpeTokenizer(Tokenizer):
 
 
 class KiwiTokenizer(Tokenizer):
-    """Korean morphemes, written form/TAG."""
+    """Korean morphemes, written form/TAG. Its `model` is the corpus's spacing, which morphemes do not carry."""
 
     name = "kiwi"
+    block_size = 20_000
+    CHARACTERS_TO_LEARN_FROM = 100_000
+    USUAL_SPACING: ClassVar = {"SN NNB": False, "SN NR": False, "SN NNG": False}  # as in 2인, 3만 and 2학년
+
+    @classmethod
+    def trained(cls, sample: str, lowercase: bool) -> "KiwiTokenizer":
+        """Notes whether a space mostly stands between two tags, and the morphemes that differ from their tag."""
+        tokenizer = cls(lowercase)
+        lines = Tokenizer(lowercase).normalize(sample[: cls.CHARACTERS_TO_LEARN_FROM]).split("\n")
+        seen: defaultdict[tuple[str, str, str], list[bool]] = defaultdict(list)
+        for morphemes in tokenizer.kiwi.tokenize(lines):
+            for before, after in itertools.pairwise(morphemes):
+                for form in "", after.form + "/":
+                    seen[before.tag, form, after.tag].append(after.start > before.end)
+        mostly = {key: 2 * sum(spaces) > len(spaces) for key, spaces in seen.items() if len(spaces) >= 3}
+        spacing = {
+            f"{before} {form}{tag}": space
+            for (before, form, tag), space in mostly.items()
+            if not form or space != mostly[before, "", tag]
+        }
+        tokenizer.model = json.dumps(spacing, ensure_ascii=False).encode()
+        return tokenizer
+
+    @cached_property
+    def spacing(self) -> dict[str, bool]:
+        return self.USUAL_SPACING | json.loads(self.model or "{}")
+
+    def is_usable(self) -> bool:
+        try:
+            return all(isinstance(space, bool) for space in self.spacing.values())
+        except (ValueError, TypeError):
+            return False
 
     @cached_property
     def kiwi(self) -> Any:
@@ -165,14 +225,17 @@ class KiwiTokenizer(Tokenizer):
 
     def pieces(self, tokens: Iterable[str]) -> Iterator[str]:
         """A line at a time, since an ending changes the stem before it."""
-        line: list[tuple[str, str]] = []
+        line: list[tuple[Any, ...]] = []
         for token in tokens:
             if token == EOS_WORD:
                 yield self.kiwi.join(line) + "\n"
                 line = []
             else:
                 form, _, tag = token.rpartition("/")
-                line.append((form, tag) if form else (token, "SW"))
+                form, tag = (form, tag) if form else (token, "SW")
+                before = line[-1][1] if line else ""
+                space = self.spacing.get(f"{before} {token}", self.spacing.get(f"{before} {tag}"))
+                line.append((form, tag) if space is None else (form, tag, space))
         yield self.kiwi.join(line)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from w2vrnn import drafts
 from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.text import files
+from w2vrnn.text.reading import files
 
 EOS, UNK = 0, 1
 EOS_WORD, UNK_WORD = "<eos>", "<unk>"
@@ -38,10 +38,10 @@ class Vocabulary:
 
     def save(self, path: FilePath, overwrite: bool = False) -> None:
         """Writes `word count` lines. The first is `</s>`, as word2vec.c requires."""
-        with drafts.replacing(path, overwrite) as draft, open(draft, "w", encoding="utf-8", newline="\n") as file:
-            file.write(f"</s> {self.counts[EOS]}\n")
+        with drafts.writing(path, overwrite) as file:
+            file.write(f"</s> {self.counts[EOS]}\n".encode())
             rows = zip(self.words[FIRST_WORD:], self.counts[FIRST_WORD:].tolist())
-            file.writelines(f"{escaped(word)} {n}\n" for word, n in rows)
+            file.writelines(f"{escaped(word)} {n}\n".encode() for word, n in rows)
 
 
 def escaped(word: str) -> str:

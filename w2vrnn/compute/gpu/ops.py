@@ -34,6 +34,7 @@ def _indices(count: int) -> Array:
 
 class GpuOps(ArrayOps):
     xp = cupy
+    device = "cuda"
     updates_rows_lazily = False  # a pass over a whole table takes microseconds
     step_multiple = 8
 

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from w2vrnn.text import files
+from w2vrnn.text.reading import files
 
 CHARACTERS_TO_JUDGE, LEAST_BREAKS = 100_000, 10
 WIDTHS = range(30, 133)

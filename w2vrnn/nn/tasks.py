@@ -1,0 +1,174 @@
+"""The one script that trains on separate examples. A task supplies its reading, defaults, network and model."""
+
+import dataclasses
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from w2vrnn import outputs
+from w2vrnn.checkpoints import Checkpoints
+from w2vrnn.compute.arrays import ArrayOps
+from w2vrnn.compute.backends import backend
+from w2vrnn.drafts import FilePath
+from w2vrnn.nn.examples import ExampleJob, ExampleNetwork, Examples, complete
+from w2vrnn.nn.settings import Descent, Encoding
+from w2vrnn.nn.training import Trainer
+from w2vrnn.progress import log
+from w2vrnn.settings import CheckpointSettings, RunSettings
+from w2vrnn.text import holdout
+
+
+class Saved(Protocol):
+    def save(self, path: FilePath, overwrite: bool = False) -> None: ...
+
+
+Example = TypeVar("Example")
+Model = TypeVar("Model", bound=Saved)
+
+
+@dataclass(frozen=True)
+class Splits(Generic[Example]):
+    """`valid` and `test` may be empty."""
+
+    train: list[Example]
+    valid: list[Example]
+    test: list[Example]
+
+    @property
+    def measured(self) -> list[Example]:
+        """What is measured after each epoch: the validation examples, or failing those some training examples."""
+        return self.valid or self.train[:: len(self.train) // holdout.MOST_EXAMPLES + 1]
+
+
+class Task(ABC, Generic[Example, Model]):
+    """The script calls these methods in the order in which they stand."""
+
+    settings: Encoding
+    unit = "examples"
+    """What the loss is a mean over."""
+    hopeless_loss: float = 100
+
+    def input_files(self) -> Iterable[outputs.Input]:
+        return ()
+
+    @abstractmethod
+    def read(self) -> Splits[Example]: ...
+
+    @abstractmethod
+    def hold_out(self, examples: Sequence[Example], seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """Rows for training and for validation, by the rule of `holdout`."""
+
+    @abstractmethod
+    def overlap(self, train: Sequence[Example], other: Sequence[Example]) -> float:
+        """The share of the `other` examples that training also has."""
+
+    @abstractmethod
+    def learn_encoding(self, splits: Splits[Example]) -> Examples:
+        """Learns a vocabulary or a scaling from the training examples alone, and returns those encoded."""
+
+    @abstractmethod
+    def encode(self, examples: Sequence[Example]) -> Examples: ...
+
+    @abstractmethod
+    def defaults(self, train: Any) -> dict[str, Any]:
+        """For the settings that the user left open, given the encoded training examples."""
+
+    @abstractmethod
+    def network(self, settings: Any) -> ExampleNetwork: ...
+
+    @abstractmethod
+    def closing_size(self, splits: Splits[Example], job: ExampleJob) -> float:
+        """The work of the final report, as so many units of validation."""
+
+    @abstractmethod
+    def fingerprint(self, examples: Sequence[Example]) -> int: ...
+
+    @abstractmethod
+    def initial_weights(self, network: Any, rng: np.random.Generator) -> dict[str, np.ndarray]: ...
+
+    @abstractmethod
+    def model(self, network: Any, ops: ArrayOps, details: dict[str, Any], splits: Splits[Example]) -> Model: ...
+
+
+@dataclass(frozen=True)
+class Trained(Generic[Example, Model]):
+    model: Model
+    splits: Splits[Example]
+    loss: float
+    """That of the saved weights, on `splits.measured`."""
+
+
+def _with_validation(task: Task[Example, Any], splits: Splits[Example], seed: int) -> Splits[Example]:
+    for role, given in ("validation", splits.valid), ("test", splits.test):
+        if given:
+            holdout.report_overlap(task.overlap(splits.train, given), role)
+    if splits.valid:
+        return splits
+    train, valid = ([splits.train[row] for row in rows] for rows in task.hold_out(splits.train, seed))
+    if not valid:
+        holdout.report_none("data")
+        return splits
+    copies = len(splits.train) - len(train) - len(valid)
+    more = f", and leaving out {copies:,} that repeat or overlap them" if copies else ""
+    log.info("Holding out %s examples for validation%s.", f"{len(valid):,}", more)
+    return dataclasses.replace(splits, train=train, valid=valid)
+
+
+def train(
+    task: Task[Example, Model],
+    output: FilePath | None,
+    overwrite: bool,
+    descent: Descent,
+    saving: CheckpointSettings,
+    run: RunSettings,
+    began: float,
+) -> Trained[Example, Model]:
+    """`began` is the `time.perf_counter()` from which a time limit counts."""
+    with outputs.claimed(output, task.input_files()):
+        checkpoints = Checkpoints(output, saving)
+        ops = backend(run, frozen=True)  # a missing GPU is reported before any reading
+        splits = _with_validation(task, task.read(), run.seed)
+        examples = task.learn_encoding(splits)
+        measured = task.encode(splits.measured)
+
+        settings, descent = complete(task.settings, descent, task.defaults(examples), len(splits.train))
+        network = task.network(settings)
+        job = ExampleJob(network, examples, measured, settings.batch_size, descent.precision, run)
+        job.holds_out, job.unit, job.hopeless_loss = bool(splits.valid), task.unit, task.hopeless_loss
+        job.closing_size = task.closing_size(splits, job)
+
+        described = vars(settings) | vars(descent)
+        identity = {
+            "examples": f"{len(splits.train):,} with checksum {task.fingerprint(splits.train + splits.valid):08x}",
+            "parameters": network.parameters.count,
+            "seed": run.seed,
+        }
+        record = Trainer(job, descent, checkpoints, began).fit(
+            identity | described, lambda: task.initial_weights(network, np.random.default_rng(run.seed))
+        )
+        figures = {"examples": len(splits.train), "seed": run.seed}
+        model = task.model(
+            network, ops, {"settings": described, "training": figures, "history": record.history}, splits
+        )
+        checkpoints.finish(model.save, overwrite)
+    return Trained(model, splits, record.best(job.measure)[job.measure])
+
+
+class TextTask(Task[Any, Model]):
+    """Its examples are `reading.examples.Example`s, which are copies if their texts are."""
+
+    def hold_out(self, examples: Sequence[Any], seed: int) -> tuple[np.ndarray, np.ndarray]:
+        return holdout.split_examples([example.text for example in examples], seed)
+
+    def overlap(self, train: Sequence[Any], other: Sequence[Any]) -> float:
+        return holdout.examples_overlap([example.text for example in train], [example.text for example in other])
+
+    def fingerprint(self, examples: Sequence[Any]) -> int:
+        checksum = 0
+        for text, answer, *_ in examples:
+            checksum = zlib.crc32(f"{text}\0{answer}\0".encode(errors="replace"), checksum)
+        return checksum

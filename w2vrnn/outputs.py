@@ -1,0 +1,106 @@
+"""The rules for a command's output: it is never an input, one run writes it at a time, and finished work is kept."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from pathlib import Path
+
+from w2vrnn import drafts, storage
+from w2vrnn.drafts import FilePath, WriteError
+from w2vrnn.errors import W2vrnnError
+
+Input = FilePath | int | None
+"""A path, "-" for standard input, or a descriptor."""
+
+_existing: ContextVar[tuple[FilePath, ...]] = ContextVar("outputs", default=())
+
+
+def checkpoint_path(output: FilePath) -> Path:
+    return Path(f"{os.fspath(output)}.checkpoint")
+
+
+def require_not_output(file: Input) -> None:
+    """Readers call this too, since an iterator names its files only as they are read."""
+    for output in _existing.get():
+        with suppress(OSError, ValueError):  # a file that is missing is reported by its reader
+            if file and os.path.samestat(os.stat(sys.stdin.fileno() if file == "-" else file), os.stat(output)):
+                raise W2vrnnError(
+                    f"{output} is an input of this command, so it cannot be its output too. Name another file with -o."
+                )
+
+
+@contextmanager
+def protected(paths: Iterable[FilePath], inputs: Iterable[Input]) -> Iterator[None]:
+    """Refuses `inputs`, and any file read inside the block, that writing `paths` would replace."""
+    token = _existing.set(tuple(path for path in paths if os.path.exists(path)))
+    try:
+        for file in inputs if _existing.get() else ():
+            require_not_output(file)
+        yield
+    finally:
+        _existing.reset(token)
+
+
+def unless_continued(init_from: FilePath | None, kind: str) -> Input:
+    """A model may be continued in place. So it counts as an input only if it is not of the output's `kind`."""
+    if init_from and storage.is_model_file(init_from) and storage.load(init_from).kind == kind:
+        return None
+    return init_from
+
+
+@contextmanager
+def claimed(output: FilePath | None, inputs: Iterable[Input]) -> Iterator[None]:
+    """Checks before any long work that `output` can be written, and keeps other runs from it during the block."""
+    if not output:
+        yield
+        return
+    with protected([output, checkpoint_path(output)], inputs):
+        drafts.check_writable(output)
+        with _locked(output):
+            yield
+
+
+@contextmanager
+def _locked(output: FilePath) -> Iterator[None]:
+    """The system holds the lock, so it ends with the process, however that ends."""
+    import filelock
+
+    target = Path(output).resolve()
+    path = target.with_name(f".{target.name[:60]}.w2vrnn-lock")
+    lock = filelock.FileLock(path, blocking=False)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise W2vrnnError(f"Another run is writing {output}. Wait for it, or name another file with -o.") from None
+    except OSError:  # some network file systems have no locks
+        yield
+        return
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # on Windows, releasing removes it
+            path.unlink()
+        lock.release()
+
+
+def save_finished(save: Callable[[FilePath, bool], None], output: FilePath, overwrite: bool) -> None:
+    """Calls save(output, overwrite). If that fails, the work is kept beside `output`, or else in a temporary folder."""
+    try:
+        save(output, overwrite)
+    except WriteError as error:
+        for place in _other_places(Path(output)):
+            with suppress(WriteError):
+                save(place, False)
+                raise W2vrnnError(f"{error} The finished work is kept as {place}.") from error
+        raise
+
+
+def _other_places(output: Path) -> Iterator[Path]:
+    yield drafts.unused_name(output.with_stem(f"{output.stem}.new"))
+    with suppress(OSError):
+        folder = Path(tempfile.mkdtemp(prefix="w2vrnn-"))
+        yield folder / output.name
+        folder.rmdir()
