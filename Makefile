@@ -26,3 +26,14 @@ docs: .venv/installed
 .venv/installed-dev: .venv/installed
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
+
+# PyTorch, gensim and KenLM, which tests compare with. KenLM needs a C++ compiler.
+.venv/installed-references: .venv/installed-dev
+	$(BIN)/pip install -q -e '.[references]'
+	touch $@
+
+.venv-lowest/installed: setup.cfg
+	$(PYTHON) -m venv .venv-lowest
+	$(PYTHON) .ci/lowest.py > .venv-lowest/constraints.txt
+	.venv-lowest/bin/pip install -q -c .venv-lowest/constraints.txt -e . pytest hypothesis
+	touch $@

@@ -34,13 +34,20 @@ def test_the_examples_run(page, cli, capsys):
     for role, size in ("train", 600), ("test", 20):
         for side, text in zip(("source", "target"), zip(*tasks.split("dates", role)[:size])):
             Path(f"{role}.{side}").write_text("\n".join(text), "utf-8")
+    missing = set()
     for language, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         if language == "sh":
             for line in code.splitlines():
                 assert cli(*shlex.split(line, comments=True)[1:]).stdout
-        elif all(map(importlib.util.find_spec, re.findall(r"^(?:from|import) (\w+)", code, re.MULTILINE))):
+            continue
+        imported = re.findall(r"^(?:from|import) (\w+)", code, re.MULTILINE)
+        if absent := {name for name in imported if not importlib.util.find_spec(name)}:
+            missing |= absent
+        else:
             exec(code, {})
             assert capsys.readouterr().out
+    if missing:
+        pytest.skip(f"an example needs {', '.join(missing)}")
 
 
 def test_the_command_reference_is_current():

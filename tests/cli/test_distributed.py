@@ -3,11 +3,9 @@
 import json
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import sysconfig
-import time
 from pathlib import Path
 
 import numpy as np
@@ -23,11 +21,11 @@ LM = "train-lm c.txt --hidden 16 --dim 8 --layers 2 --batch-size 5 --bptt 7 --no
 LM += " --threads 1 --precision float32"
 
 
-def launch(*programs):
+def launch(*programs, python=("-m", "w2vrnn")):
     """Each program is a number of ranks and their command line."""
     command = [LAUNCHER]
     for ranks, line in programs:
-        command += ["-n", str(ranks), sys.executable, "-m", "w2vrnn", *line.split(), "--distributed", ":"]
+        command += ["-n", str(ranks), sys.executable, *python, *line.split(), "--distributed", ":"]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen(command[:-1], env=os.environ | {"UCX_TLS": "self,sm"}, encoding="utf-8", **pipes)
 
@@ -86,19 +84,27 @@ def test_a_rank_that_fails_or_differs_ends_the_job():
     assert not list(Path("models").glob("[!.]*"))
 
 
-def rank_processes(launcher):
-    return [int(pid) for pid in subprocess.check_output(["pgrep", "-P", str(launcher.pid)]).split()]
+SIGNALLED_AT_A_STEP = """
+import os, signal
+from mpi4py import MPI
+from w2vrnn.cli.main import run
+from w2vrnn.nn.training import Trainer
+step = Trainer.step
+def step_and_signal(trainer, done):
+    step(trainer, done)
+    if MPI.COMM_WORLD.rank == 1 and trainer.record.step == 25:
+        os.kill(os.getpid(), signal.{})
+Trainer.step = step_and_signal
+run()
+"""
 
 
-@pytest.mark.skipif(not shutil.which("pgrep"), reason="needs pgrep")
 @pytest.mark.parametrize("number", ["SIGKILL", "SIGTERM"])
 def test_a_job_that_lost_a_rank_resumes_to_the_same_weights(number):
     line = f"{LM} --dropout 0.2 --epochs 3"
     finish(launch((2, f"{line} -o unbroken")))
-    process = launch((2, f"{line} -o m --checkpoint-every 0.02s"))
-    while not Path("m.checkpoint").exists() and process.poll() is None:
-        time.sleep(0.005)
-    os.kill(rank_processes(process)[-1], getattr(signal, number))
+    Path("signalled.py").write_text(SIGNALLED_AT_A_STEP.format(number))
+    process = launch((2, f"{line} -o m --checkpoint-every 0.000001s"), python=["signalled.py"])
     _, messages = process.communicate(timeout=200)  # this launcher's exit code tells nothing of a killed rank
     assert not Path("m").exists()
     assert ("--resume" in messages) == (number == "SIGTERM")

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -78,7 +77,9 @@ def test_weights_do_not_depend_on_the_hash_seed(command):
 
 
 @posix
-@pytest.mark.parametrize(("command", "number"), [("train-lm", signal.SIGTERM), ("train-embeddings", signal.SIGINT)])
+@pytest.mark.parametrize(
+    ("command", "number"), [("train-lm", signal.SIGTERM), ("train-embeddings", signal.SIGINT), ("train-lm", 1)]
+)
 def test_a_signal_leaves_a_checkpoint(command, number):
     process = start(command, "-", "--epochs", "10000000", "-o", "m")
     process.stdin.write("a b c d e f\n" * 100)
@@ -97,20 +98,26 @@ def test_a_closed_pipe_ends_quietly(cli):
     assert process.stdout.read(10)
     process.stdout.close()
     assert process.stderr.read() == ""
-    assert process.wait() in (0, 1)
+    assert process.wait() == 0
 
 
 @posix
-def test_a_run_killed_while_saving_resumes_to_the_same_weights():
+def test_a_run_killed_while_saving_resumes_to_the_same_weights(process):
     Path("c.txt").write_text("a b c d e f\nb a d\n" * 200)
-    command = ["train-lm", "c.txt", "--hidden", "64", "--max-steps", "400", "--threads", "1"]
+    command = ["train-lm", "c.txt", "--hidden", "64", "--max-steps", "40", "--threads", "1"]
     finish(start(*command, "-o", "unbroken"))
-    process = start(*command, "-o", "m", "--checkpoint-every", "0.001s")
-    while process.poll() is None and not (Path("m.checkpoint").exists() and list(Path().glob(".m.checkpoint*"))):
-        time.sleep(0.001)
-    process.kill()
-    finish(process, code=-signal.SIGKILL)
-    finish(start(*command, "-o", "m", "--resume"))
+    dying = """
+import itertools, os, signal
+renames, replace = itertools.count(), os.replace
+def replace_or_die(draft, target):
+    if str(target) == "m.checkpoint" and next(renames) == 20:
+        os.kill(os.getpid(), signal.SIGKILL)
+    replace(draft, target)
+os.replace = replace_or_die
+"""
+    finish(process(*command, "-o", "m", "--checkpoint-every", "0.000001s", before=dying), code=-signal.SIGKILL)
+    assert list(Path().glob(".m.checkpoint*"))
+    assert "step 20 " in finish(start(*command, "-o", "m", "--resume"))[1]
     assert tensors("m") == tensors("unbroken")
 
 

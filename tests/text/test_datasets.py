@@ -16,6 +16,7 @@ TEXT = b"a b a\n"
 @pytest.fixture
 def offer(monkeypatch, tmp_path):
     """Serves the test's folder on loopback, and puts a file of it into the catalogue as `toy`."""
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
@@ -62,6 +63,19 @@ def test_a_failed_download_says_where_to_put_the_file(offer, cli, remote, cause)
     assert cause in message
     assert f"by hand and put it at {path}" in message
     assert not list(path.parent.iterdir())
+
+
+def test_a_download_that_fails_is_tried_again(offer, cli, monkeypatch):
+    path = offer("served")
+    monkeypatch.setattr("time.sleep", lambda seconds: Path("served").write_bytes(TEXT))
+    cli("datasets", "toy")
+    assert path.read_bytes() == TEXT
+
+
+def test_every_download_has_a_checksum_and_names_a_fixed_version():
+    files = [file for dataset in datasets.catalogue().values() for file in dataset.files.values() if file.url]
+    assert [file.name for file in files if not file.checksum or "/master/" in file.url or "/main/" in file.url] == []
+    assert "/dongjun-Lee/kor2vec/" in datasets.find("eval-ko").files["semantic"].url
 
 
 def test_a_local_file_that_differs_is_never_replaced(offer, cli):

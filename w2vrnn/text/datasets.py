@@ -133,7 +133,7 @@ def _download(file: DataFile, path: Path) -> Path:
 
     if not file.url:
         raise W2vrnnError(f"{file.name} has no public download. Put a copy at {path}.")
-    log.info("Downloading %s%s", file.url, "" if file.checksum else " (it has no published checksum)")
+    log.info("Downloading %s", file.url)
     pooch.get_logger().setLevel("WARNING")
     with drafts.replacing(path) as draft, progress.task(file.name, None, "bytes") as task:
         try:

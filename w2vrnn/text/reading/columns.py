@@ -14,6 +14,7 @@ from typing import Protocol
 
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.progress import log
+from w2vrnn.text.reading import labels
 
 TEXT_NAMES = {"text", "document", "sentence", "review", "content", "comment", "message", "리뷰", "내용", "문장", "본문"}
 LABEL_NAMES = {"label", "class", "category", "sentiment", "target", "라벨", "레이블", "분류"}
@@ -79,6 +80,11 @@ class Column:
         """Whether it has a few values, again and again."""
         return len(self.values) > len(self.counts) and len(self.counts) <= max(len(self.values) / 2, 2)
 
+    def could_be_named(self, cell: str) -> bool:
+        """A survey names its columns by its questions."""
+        is_question = cell.endswith("?") and self.share(lambda value: value.endswith("?")) < 0.1
+        return is_question or bool(NAME.fullmatch(cell))
+
     @property
     def is_attribution(self) -> bool:
         """Whether every cell starts alike, as a licence or an address does."""
@@ -96,10 +102,10 @@ def is_header(row: Sequence[str], below: Sequence[Sequence[str]], known_names: C
         return False
     if any(cell in column.counts and key(cell) not in known_names for cell, column in columns):
         return False
-    names = [(cell, column) for cell, column in columns if NAME.fullmatch(cell)]
+    names = [(cell, column) for cell, column in columns if column.could_be_named(cell)]
     if any(key(cell) in known_names and column.counts[cell] < 2 for cell, column in columns):
         return 2 * len(names) >= len(columns) or any(column.is_numbers for _, column in columns)
-    if any(column.is_numbers for _, column in names):
+    if any(column.is_numbers and not labels.missing([cell]) for cell, column in names):
         return True
     if len(names) < len(columns) or not below:
         return False

@@ -75,12 +75,14 @@ def open_file(path: FilePath, reading: ReadSettings, chooser: Chooser, patient: 
     if sheets.is_binary_table(path):
         return sheets.open_table(path, chooser)
     file = TextFile(path, reading.encoding, patient)
-    if not chooser.wanted and (reading.verbatim or markup.recognise(file)):
+    if chooser.wanted:
+        return delimited.open_table(file, chooser, expected=True) or file
+    if reading.verbatim or markup.recognise(file) or formats.other_than_prose(file.start, file.head):
         return file
-    wants_one_text = len(chooser.given) == 1 and not chooser.wanted
-    if wants_one_text and (formats.other_than_prose(file.start, file.head) or formats.are_printed_lists(file.head)):
+    wants_examples = len(chooser.given) > 1
+    if not wants_examples and formats.are_printed_lists(file.head):
         return file
-    return delimited.open_table(file, chooser, expected=not wants_one_text) or file
+    return delimited.open_table(file, chooser, expected=wants_examples) or file
 
 
 def records(given: Iterable[Any]) -> Table:
