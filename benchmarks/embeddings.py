@@ -86,7 +86,7 @@ def quality(path, korean):
 
 def fasttext_pair_vectors(folder):
     """fastText's vectors for the Korean pairs' words, unseen ones included."""
-    from w2vrnn.embeddings.evaluation import read_pairs
+    from w2vrnn.embeddings.questions import read_pairs
 
     words = {
         word

@@ -105,7 +105,7 @@ def is_header(row: Sequence[str], below: Sequence[Sequence[str]], known_names: C
     names = [(cell, column) for cell, column in columns if column.could_be_named(cell)]
     if any(key(cell) in known_names and column.counts[cell] < 2 for cell, column in columns):
         return 2 * len(names) >= len(columns) or any(column.is_numbers for _, column in columns)
-    if any(column.is_numbers and not labels.missing([cell]) for cell, column in names):
+    if any(column.is_numbers and not labels.is_never_a_class(cell) for cell, column in names):
         return True
     if len(names) < len(columns) or not below:
         return False
@@ -240,8 +240,14 @@ def _prose(columns: list[Column]) -> list[Column]:
 
 
 def _sides(columns: list[Column]) -> list[Column]:
-    """The columns that could be a source or a target: all but identifiers, and attributions after the second."""
+    """The columns that could be a source or a target: all but identifiers, and notes after the second."""
     columns = [column for column in columns if column.values]
     if len(columns) > 2 and sum(column.is_language for column in columns) >= 2:
         columns = [column for column in columns if column.repeats or column.share(str.isdecimal) < 1]
-    return columns[:2] + [column for column in columns[2:] if not column.is_attribution]
+    after_sentences = all(column.is_language and column.words >= 2 for column in columns[:2])
+
+    def is_note(column: Column) -> bool:
+        is_prose = column.is_language and column.words >= 2 and not column.repeats
+        return column.is_attribution or (after_sentences and not is_prose and not column.is_numbers)
+
+    return columns[:2] + [column for column in columns[2:] if not is_note(column)]

@@ -86,10 +86,12 @@ def read_labelled(data: Pairs, reading: ReadSettings, chooser: Chooser, classes:
         return (_labelled_line(line, opened.name, number) for number, line in _numbered_lines(opened))
 
     examples = _read(data, reading, chooser, of_file)
+    if not any(example.text.strip() for example in examples):
+        raise W2vrnnError(f"{examples[0].file}: every text is empty. Check --text-column.")
     absent = labels.missing((example.answer for example in examples), classes)
     if unlabelled := [example for example in examples if example.answer in absent]:
         _, written, file, line, _ = unlabelled[0]
-        instead = f", but {written.strip()!r}" if written.strip() else ""
+        instead = f" ({written.strip()!r} is no class)" if written.strip() else ""
         more = f" {len(unlabelled):,} examples have none." if unlabelled[1:] else ""
         raise W2vrnnError(f"{file}, line {line}: the label is missing{instead}.{more} Label or remove such rows.")
     return examples

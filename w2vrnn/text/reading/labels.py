@@ -5,18 +5,21 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-WHOLE_NUMBER = re.compile(r"([-+]?\d{1,18})([.,]0+)?")
-NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+NUMBER = re.compile(r"[-+]?\d{1,15}(\.\d*)?(e[-+]?\d\d?)?")
 NEVER_A_CLASS = re.compile(r"|nan|n/a|<na>|\\n|#(n/a|div/0!|value!|ref!|name\?|num!|null!|spill!|calc!)")
 SELDOM_A_CLASS = {"na", "null", "none", "-", "?"}
 
 
 def meaning(label: str) -> str:
-    """1 and 1.0 are one class, as are Yes and yes. Single letters keep their case, and 1,000 is not 1."""
-    label = unicodedata.normalize("NFC", label.strip())
-    if (match := WHOLE_NUMBER.fullmatch(label)) and len(match[2] or "") != len(",000"):
-        return str(int(match[1]))
-    return label.casefold() if len(label) > 1 else label
+    """1 and 1.0 are one class, as are Yes and yes. Single letters keep their case."""
+    label = unicodedata.normalize("NFKC", label.strip())
+    if len(label) <= 1:
+        return label
+    label = label.casefold()
+    number = re.sub(r",(0|00)$", "", label)  # with a decimal comma
+    if NUMBER.fullmatch(number) and float(number).is_integer():
+        return str(int(float(number)))
+    return re.sub(r"(?<=\w\w)\.$", "", label)
 
 
 def spellings(labels: Iterable[str]) -> dict[str, str]:
@@ -27,16 +30,24 @@ def spellings(labels: Iterable[str]) -> dict[str, str]:
     return chosen
 
 
-def missing(labels: Iterable[str], classes: Collection[str] = ()) -> set[str]:
-    """Those that stand for no label. `none` and its like are classes, unless they are rare or the others are numbers.
+def is_never_a_class(label: str) -> bool:
+    return bool(NEVER_A_CLASS.fullmatch(meaning(label)))
 
-    `classes` are the meanings that training has found to be classes.
+
+def missing(labels: Iterable[str], classes: Collection[str] = ()) -> set[str]:
+    """Those that stand for no label. `classes` are the meanings that training has found to be classes.
+
+    `none` and its like are classes, unless they are rare or stand among numbers. Nor is a rare word among numbers.
     """
     counts = Counter(labels)
     meanings = {label: meaning(label) for label in counts}
-    absent = {label for label in counts if NEVER_A_CLASS.fullmatch(meanings[label].casefold())}
-    doubtful = {label for label in counts if meanings[label] in SELDOM_A_CLASS and meanings[label] not in classes}
-    others = counts.keys() - absent - doubtful
-    among_numbers = len(others) > 1 and all(NUMBER.fullmatch(meanings[label]) for label in others)
-    rare = max(counts.total() / max(len(counts), 2) / 20, 2)
-    return absent | {label for label in doubtful if among_numbers or counts[label] < rare}
+    numbers = {label for label in counts if NUMBER.fullmatch(meanings[label])}
+    words = {label for label in counts.keys() - numbers if meanings[label] not in classes}
+    least = max(counts.total() / max(len(counts), 2) / 20, 2)
+    rare = {label for label in words if counts[label] < least}
+    doubtful = {label for label in words if meanings[label] in SELDOM_A_CLASS}
+    absent = set(filter(is_never_a_class, words))
+    among_numbers = len(numbers) > 1 and counts.keys() == numbers | rare | doubtful | absent
+    if among_numbers and sum(counts[label] for label in rare) < counts.total() / 20:
+        return absent | doubtful | rare
+    return absent | (doubtful if among_numbers else doubtful & rare)

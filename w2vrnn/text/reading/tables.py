@@ -138,6 +138,8 @@ class Grid(Table):
             _, self._header, self.heading = self._head[place]
             self.names = [cell.strip() for cell in self._header]
             del self._head[: place + 1]
+        elif width > 1:
+            del self._head[: _title_rows(self._head[: MOST_TITLE_ROWS + 1])]
         self._padded_width = len(self.names)
         numbered = [int(column) for column in chooser.wanted if column.isdecimal()]
         while len(self.names) > max([1, *numbered]) and self._is_padding(len(self.names) - 1):
@@ -182,6 +184,15 @@ def _without_empty_rows(batch: list[Row]) -> list[Row]:
     return [row for row in batch if any(map(str.strip, row.cells)) or row.written == '""']
 
 
+def _title_rows(rows: list[Row]) -> int:
+    """With no header under it, a title is told from a row that lacks cells by an empty row after it, or by a #."""
+    count = next((place for place, row in enumerate(rows) if any(map(str.strip, row.cells[1:]))), 0)
+    if not count:
+        return 0
+    set_apart = rows[count].line > rows[count - 1].line + 1 and "\n" not in rows[count - 1].cells[0]
+    return count if set_apart or all(row.cells[0].startswith("#") for row in rows[:count]) else 0
+
+
 def _header_place(rows: list[list[str]], width: int, chooser: Chooser) -> int | None:
     """Rows above a header are a title. They have few cells, unless the header's names are beyond doubt."""
     filled = [[columns.key(cell) for cell in row if cell.strip()] for row in rows]
@@ -197,6 +208,8 @@ def _header_place(rows: list[list[str]], width: int, chooser: Chooser) -> int | 
         if sparse and len(names) < 2:
             continue
         if (under_title or known & set(names)) and columns.is_header(row, rows[place + 1 :], known):
-            return place
+            below = place + 1  # under a row of headings for groups of columns
+            is_second = below < len(rows) and len(known & set(filled[below])) > len(known & set(names))
+            return below if is_second and columns.is_header(rows[below], rows[below + 1 :], known) else place
         under_title = under_title and sparse
     return None
