@@ -74,6 +74,8 @@ class LanguageModelJob(Job):
         closing_share = min(FULL_SOFTMAX_STEPS, FULL_SOFTMAX_WORK * sampled / full)
         self.sampled_share = 1 if recipe.softmax == "sampled" else 1 - closing_share
         self.closing_size = test_tokens * (full + 3 * body) / full  # one stream makes poor use of the layers' weights
+        if self.noise and self.sampled_share < 1:  # the first step with the full softmax is far longer than the last
+            self.closing_size += 4 * self.tokens_per_step
 
     def batch(self, step: int, done: float) -> Batch:
         rng = np.random.default_rng([self.seed, 1, step])

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from w2vrnn.nn.training import Job
 
 SETTLING_STEPS = 3  # the first steps compile, and say little about speed
-VALIDATION_SHARE, CLOSING_SHARE, MARGIN = 0.1, 0.75, 0.02  # of the limit, at most
-SAVED_BYTES_PER_SECOND = 200e6
+VALIDATION_SHARE, CLOSING_SHARE, MARGIN = 0.1, 0.75, 0.03  # of the limit, at most
+SAVED_BYTES_PER_SECOND = 150e6
 
 
 class Clock:
@@ -35,7 +35,7 @@ class Clock:
             own_size = self.most_to_validate = VALIDATION_SHARE * limit / seconds_each
             part = own_size * job.ranks.size / job.valid_size
             log.info("To keep within the time limit, each validation reads about %.2g%% of its data.", 100 * part)
-        validation = own_size * seconds_each
+        validation = 1.2 * own_size * seconds_each  # it stops only after a whole piece, and copies the best weights
         closing = validation + job.closing_size * seconds_each + 4 * job.parameters.count / SAVED_BYTES_PER_SECOND
         if closing > CLOSING_SHARE * limit:
             log.warning("Testing and saving take about %.0f s, so the run will pass its time limit.", closing)
