@@ -117,7 +117,7 @@ os.replace = replace_or_die
 """
     finish(process(*command, "-o", "m", "--checkpoint-every", "0.000001s", before=dying), code=-signal.SIGKILL)
     assert list(Path().glob(".m.checkpoint*"))
-    assert "step 20 " in finish(start(*command, "-o", "m", "--resume"))[1]
+    assert "Resuming at step" in finish(start(*command, "-o", "m", "--resume"))[1]
     assert tensors("m") == tensors("unbroken")
 
 

@@ -5,8 +5,13 @@ import numpy as np
 import pytest
 
 import w2vrnn
+from w2vrnn.embeddings import kernels
+from w2vrnn.embeddings.settings import EmbeddingSettings
+from w2vrnn.embeddings.word2vec import Word2Vec
 from w2vrnn.errors import Interrupted, SettingsError, W2vrnnError
-from w2vrnn.text import tales
+from w2vrnn.settings import RunSettings
+from w2vrnn.text import prepare, purposes, tales
+from w2vrnn.text.settings import TextSettings
 
 TALES = tales.split("tales-en.toml", "train")
 FEW = TALES[:3000]
@@ -40,6 +45,48 @@ def test_analogies_are_learned_and_the_loss_falls(device, options):
 @pytest.mark.parametrize("options", [{"arch": "svd"}, {"arch": "cbow", "loss": "softmax", "epochs": 2}], ids=str)
 def test_the_baselines_learn_analogies(options):
     assert right_answers(w2vrnn.train_embeddings(TALES, **options)) >= 6
+
+
+@pytest.mark.parametrize("side", ["inputs", "outputs"])
+def test_merging_adds_each_threads_change_to_a_hot_row_exactly_once(side):
+    corpus = prepare.prepare(TALES, TextSettings(), purposes.EMBEDDINGS)
+    trainer = Word2Vec(corpus, EmbeddingSettings(dim=16, subsample=0, epochs=1, lr=0.1), RunSettings(threads=3))
+    model, rng = trainer.model, np.random.default_rng(0)
+    weights, size = getattr(model, side), model.hot * model.width
+    starts = [space.private_inputs if side == "inputs" else space.private for space in map(trainer.workspace, range(3))]
+    copies = [weights[start + model.width :][:size] for start in starts]
+
+    def merge_all():
+        for start in starts:
+            kernels.merge_hot_rows(weights, start, model.hot, model.width)
+
+    weights[:size] = expected = rng.integers(-99, 99, size)  # whole numbers add up without rounding
+    merge_all()
+    for _ in range(3):
+        for own in copies:
+            change = rng.integers(-9, 9, size)
+            own += change
+            expected += change
+        merge_all()
+        np.testing.assert_array_equal(weights[:size], expected)
+    merge_all()
+    np.testing.assert_array_equal(copies, [expected] * 3)
+
+
+@pytest.mark.parametrize("arch", ["skipgram", "cbow"])
+def test_threads_copies_of_hot_rows_train_as_the_shared_rows_do(arch):
+    """With the threads taking turns, and merging between them, nothing races."""
+    corpus = prepare.prepare(TALES, TextSettings(), purposes.EMBEDDINGS)
+    settings = EmbeddingSettings(arch, dim=16, subsample=0, epochs=1, lr=0.02)
+    alone, shared = (Word2Vec(corpus, settings, RunSettings(threads=threads)) for threads in (1, 2))
+    spaces, shared.threads = [shared.workspace(part) for part in range(2)], 1
+    for turn in range(4):
+        shared.workspace = lambda part, turn=turn: spaces[turn % 2]
+        for trainer in alone, shared:
+            trainer.train_chunks(trainer.epoch_plan(0), range(turn, turn + 1), lambda: False, lambda turn: None)
+    assert (alone.model.hot, abs(alone.outputs).max() > 0.1) == (0, True)
+    np.testing.assert_allclose(shared.inputs, alone.inputs, atol=1e-5)
+    np.testing.assert_allclose(shared.outputs, alone.outputs, atol=1e-5)
 
 
 def test_korean_analogies_are_learned():

@@ -125,6 +125,18 @@ def test_fine_tuning_starts_from_the_model_and_adds_words():
         w2vrnn.train_lm(text, init_from="old", hidden=64)
 
 
+@pytest.mark.parametrize(("embeddings", "related"), [("auto", True), ("none", False)])
+def test_a_large_vocabulary_starts_from_skip_gram_vectors(sentences, embeddings, related):
+    """Each line keeps to one of 40 topics, so the vectors of a topic's words should point the same way."""
+    rng, words = np.random.default_rng(0), np.unique(" ".join(sentences(3000, vocabulary=4000)).split())
+    topics = words[:3200].reshape(40, -1)
+    lines = [" ".join(rng.choice(topics[n % 40], 10)) for n in range(11_000)]
+    w2vrnn.train_lm(lines, "lm", embeddings=embeddings, max_steps=1, lr=1e-9, dim=32, hidden=8)
+    vectors = w2vrnn.load_vectors("lm")
+    assert vectors.vectors.std() == pytest.approx(0.1 if related else 0.1 / 3**0.5, rel=0.02)
+    assert (np.mean([vectors.similar(topic[0])[0].word in topic for topic in topics]) > 0.9) == related
+
+
 def test_given_vectors_become_the_embeddings():
     vectors = w2vrnn.train_embeddings(TRAIN, "vectors", dim=10, epochs=3)
     w2vrnn.train_lm(TRAIN, "lm", embeddings="vectors", max_steps=1, lr=1e-9)

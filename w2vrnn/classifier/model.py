@@ -14,6 +14,7 @@ from w2vrnn.classifier.reports import Report
 from w2vrnn.classifier.settings import ClassifierSettings
 from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.compute.backends import as_asked, backend
+from w2vrnn.compute.threads import per_thread
 from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError
 from w2vrnn.nn.decoding import log_softmax
@@ -35,6 +36,7 @@ PROBABILITIES_AT_ONCE, CHARACTERS_AT_ONCE = 1 << 22, 1 << 21
 
 def outputs(network: Network, ops: ArrayOps, data: examples.Sequences) -> np.ndarray:
     """The network's (examples, classes) outputs, in the examples' order."""
+    ops = ops.workspace
     step = ops.replayed(lambda inputs: network.outputs(ops, inputs))
     result = np.empty((len(data.items), network.head.bias.shape[0]), np.float32)
     for rows in by_length(data.lengths, BATCH_SIZE) if len(data.items) else ():
@@ -48,7 +50,10 @@ class TokenReader:
     def __init__(self, codec: Codec) -> None:
         self.codec = codec
         self.size = len(codec.vocabulary)
-        self.encode = LineEncoder(codec)
+
+    @per_thread
+    def encode(self) -> LineEncoder:
+        return LineEncoder(self.codec)
 
     def __call__(
         self, texts: Sequence[str], targets: np.ndarray, foreign: ForeignLines | None = None

@@ -5,7 +5,6 @@ back ends subclass it, and replace what has to be fast. Shapes: T steps, B rows 
 N = T * B tokens, D features, V words.
 """
 
-import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from w2vrnn.compute import formulas
+from w2vrnn.compute.threads import per_thread
 
 Array = Any  # NumPy's or CuPy's
 Packed = Any  # a matrix in the form that its back end multiplies fastest
@@ -86,10 +86,15 @@ class ArrayOps:
     def precision(self) -> str:
         return "bfloat16" if self.narrow else "float32"
 
-    def thawed(self) -> "ArrayOps":
-        """The same back end, for weights that will change."""
-        other = copy.copy(self)
-        ArrayOps.__init__(other, self.dtype)
+    def like(self, frozen: bool) -> "ArrayOps":
+        """The same back end, with working memory of its own."""
+        return ArrayOps(self.dtype, frozen)
+
+    @per_thread
+    def workspace(self) -> "ArrayOps":
+        """A finished model computes on this, so that threads can share it. Packed weights are common to all."""
+        other = self.like(self.frozen)
+        other._packs = self._packs
         return other
 
     # Memory.
@@ -174,7 +179,7 @@ class ArrayOps:
         key = self._address(matrix), matrix.shape, matrix.strides, gates
         if key not in self._packs:
             used, self._used = self._used, None
-            self._packs[key] = matrix, self._pack(matrix, gates)
+            self._packs.setdefault(key, (matrix, self._pack(matrix, gates)))  # another thread may be as quick
             self._used = used
         return self._packs[key][1]
 

@@ -75,6 +75,13 @@ class CpuOps(ArrayOps):
         self._scratch = [aligned_zeros(product.SCRATCH_SIZE) for _ in range(threads)]
         self._tape: list[Callable[[], Any]] | None = None
 
+    def like(self, frozen: bool) -> "CpuOps":
+        return CpuOps(self.threads, self.narrow, frozen)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Working memory is not copied, and weights are packed again where the copy is used."""
+        return CpuOps, (self.threads, self.narrow, self.frozen)
+
     def zeros(self, *shape: int) -> Array:
         return aligned_zeros(shape)
 

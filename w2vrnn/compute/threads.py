@@ -3,9 +3,10 @@
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 Result = TypeVar("Result")
 PATIENCE_SECONDS = 5
@@ -24,6 +25,53 @@ def thread_count(asked: int | None) -> int:
     if asked is None:
         return available_cores()
     return 1 if asked == 1 else min(asked, available_cores(physical=False))
+
+
+class _Local(threading.local):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Local, ()
+
+
+class per_thread(Generic[Result]):
+    """Like `cached_property`, but each thread has its own value, and a pickle or a deep copy starts with none."""
+
+    def __init__(self, make: Callable[[Any], Result]) -> None:
+        self.make, self.key = make, f"{make.__name__} per thread"
+
+    def __get__(self, owner: Any, kind: type | None = None) -> Result:
+        local = vars(owner).get(self.key) or vars(owner).setdefault(self.key, _Local())
+        if not hasattr(local, "value"):
+            local.value = self.make(owner)
+        value: Result = local.value
+        return value
+
+
+class _BlasLimit:
+    """The limit is the whole process's, so of several threads the first sets it and the last lifts it."""
+
+    def __init__(self) -> None:
+        self.lock, self.users = threading.Lock(), 0
+        self.limit: Any = None
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        from threadpoolctl import threadpool_limits
+
+        with self.lock:
+            if not self.users:
+                self.limit = threadpool_limits(1)
+            self.users += 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.users -= 1
+                if not self.users:
+                    self.limit.restore_original_limits()
+
+
+one_blas_thread = _BlasLimit()
+"""A block in which NumPy's small products do not fight our threads."""
 
 
 def share(total: int, part: int, parts: int) -> tuple[int, int]:

@@ -54,11 +54,11 @@ class Reader:
     """
 
     def __init__(self, model: RecurrentModel, rate: float) -> None:
-        self.network, self.ops, self.rate = model.network, model.ops, rate
+        self.network, self.ops, self.rate = model.network, model.ops.workspace, rate
         self.independent_lines = model.independent_lines
         if rate:
             self.network = Network(model.network.architecture, len(model.codec.vocabulary))
-            self.ops = model.ops.thawed()
+            self.ops = model.ops.like(frozen=False)
             self.network.parameters.allocate(self.ops, trainable=True)
             self.trained = model.network.parameters.values
             self.network.parameters.values[...] = self.trained

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from w2vrnn import progress
+from w2vrnn.compute.threads import one_blas_thread
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.lm import adaptation
 from w2vrnn.lm.model import LanguageModel
@@ -99,7 +99,7 @@ class Mixture:
         if self.plain:
             yield from self.model.losses(ids, self.independent_lines)
             return
-        with threadpool_limits(1):  # the cache's products are small, and BLAS's threads would fight ours
+        with one_blas_thread():
             for parts in self._log_parts(ids):
                 yield -np.logaddexp.reduce(parts + np.log(self.weights), axis=1)
 
@@ -131,7 +131,7 @@ class Mixture:
         if len(self.weights) == 1:
             return
         ids, pieces = ids[:TUNING_TOKENS], []
-        with threadpool_limits(1), progress.task("Tuning the weights", len(ids), "tokens") as task:
+        with one_blas_thread(), progress.task("Tuning the weights", len(ids), "tokens") as task:
             for parts in self._log_parts(ids):
                 pieces.append(np.exp(parts - parts.max(axis=1, keepdims=True)))
                 task.advance(len(parts))

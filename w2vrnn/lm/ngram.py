@@ -9,7 +9,7 @@ import numpy as np
 
 from w2vrnn import storage
 from w2vrnn.compute.jit import inline, kernel
-from w2vrnn.compute.threads import run_parts, share
+from w2vrnn.compute.threads import per_thread, run_parts, share
 from w2vrnn.drafts import FilePath
 from w2vrnn.lm.model import LanguageModel
 from w2vrnn.lm.settings import MAX_ORDER
@@ -140,7 +140,14 @@ class NgramModel(LanguageModel):
         self.trie = trie
         self.threads = threads
         self.details = details or {}
-        self._group: WordGroup | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NgramModel, (self.codec, self.trie, self.threads, self.details)
+
+    @per_thread
+    def _groups(self) -> dict[bytes, WordGroup]:
+        """The last that was asked for, which remembers its sums."""
+        return {}
 
     @classmethod
     def restore(cls, file: ModelFile, threads: int) -> "NgramModel":
@@ -205,9 +212,10 @@ class NgramModel(LanguageModel):
         if as_unknown is None:
             yield from self._losses(ids)
             return
-        if self._group is None or self._group.words is not as_unknown:
-            self._group = WordGroup(self.trie, as_unknown)
-        group, start = self._group, 0
+        if (key := as_unknown.tobytes()) not in self._groups:
+            self._groups.clear()
+            self._groups[key] = WordGroup(self.trie, as_unknown)
+        group, start = self._groups[key], 0
         for losses in self._losses(ids):
             for place in np.flatnonzero(ids[start : start + len(losses)] == UNK).tolist():
                 contexts = self._contexts_before(ids, start + place)

@@ -1,12 +1,14 @@
 """A recurrent language model in use: its file, its exact losses, and its next-token logits."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from w2vrnn import storage
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs
+from w2vrnn.compute.threads import per_thread
 from w2vrnn.drafts import FilePath
 from w2vrnn.lm.model import LanguageModel
 from w2vrnn.lm.network import Network
@@ -34,16 +36,50 @@ def carry_mask(targets: np.ndarray, independent_lines: bool) -> np.ndarray:
     return (targets != EOS).astype(np.float32) if independent_lines else np.ones(targets.shape, np.float32)
 
 
+class _Workspace:
+    """One thread's working memory and recorded steps. A recorded step keeps its arrays' addresses."""
+
+    def __init__(self, network: Network, ops: ArrayOps) -> None:
+        self.network, self.ops = network, ops
+        self.states: dict[int, Array] = {}
+        self.losses = partial(self._run, ops.replayed(self._losses))
+        self.merged_losses = partial(self._run, ops.replayed(self._merged_losses))
+        self.last_logits = partial(self._run, ops.replayed(self._last_logits, plain=True))
+
+    def _run(self, step: Callable[[Inputs], Array], state: Array, inputs: Inputs) -> np.ndarray:
+        """Advances `state`, which passes through the one array that there is for its width."""
+        if (count := state.shape[2]) not in self.states:
+            self.states[count] = self.network.stack.zero_state(self.ops, count)
+        self.states[count][...] = state
+        result = self.ops.to_host(step(inputs))
+        state[...] = self.states[count]
+        return result
+
+    def _features(self, inputs: Inputs) -> Array:
+        return self.network.features(self.ops, inputs["ids"], inputs["carry"], self.states[inputs["ids"].shape[1]])
+
+    def _last_logits(self, inputs: Inputs) -> Array:
+        return self.network.softmax.logits(self.ops, self._features(inputs)[-inputs["ids"].shape[1] :])
+
+    def _losses(self, inputs: Inputs) -> Array:
+        return self.network.softmax.losses(self.ops, self._features(inputs), inputs["targets"].ravel())
+
+    def _merged_losses(self, inputs: Inputs) -> Array:
+        features, targets = self._features(inputs), inputs["targets"].ravel()
+        losses, gains = self.network.softmax.losses_with_group(self.ops, features, targets, inputs["as_unknown"])
+        return losses - self.ops.xp.where(targets == UNK, gains, 0)
+
+
 class RecurrentModel(LanguageModel):
     """`details` holds the settings and the history of its training."""
 
     def __init__(self, codec: Codec, network: Network, ops: ArrayOps, details: dict[str, Any]) -> None:
         self.codec, self.network, self.ops, self.details = codec, network, ops, details
         self.independent_lines = has_independent_lines(details)
-        self._states: dict[int, Array] = {}
-        self._pass = ops.replayed(self._losses_of_pass)
-        self._merged_pass = ops.replayed(self._merged_losses_of_pass)
-        self._next = ops.replayed(self._last_logits, plain=True)
+
+    @per_thread
+    def _workspace(self) -> _Workspace:
+        return _Workspace(self.network, self.ops.workspace)
 
     @classmethod
     def restore(cls, file: ModelFile, ops: ArrayOps) -> "RecurrentModel":
@@ -61,21 +97,6 @@ class RecurrentModel(LanguageModel):
     def start(self, count: int) -> Array:
         return self.network.stack.zero_state(self.ops, count)
 
-    def _through(self, step: Callable[[Inputs], Array], state: Array, inputs: Inputs) -> np.ndarray:
-        """A recorded step keeps its arrays' addresses, so each width has one array that states pass through."""
-        if (count := state.shape[2]) not in self._states:
-            self._states[count] = self.start(count)
-        self._states[count][...] = state
-        result = self.ops.to_host(step(inputs))
-        state[...] = self._states[count]
-        return result
-
-    def _features(self, inputs: Inputs) -> Array:
-        return self.network.features(self.ops, inputs["ids"], inputs["carry"], self._states[inputs["ids"].shape[1]])
-
-    def _last_logits(self, inputs: Inputs) -> Array:
-        return self.network.softmax.logits(self.ops, self._features(inputs)[-inputs["ids"].shape[1] :])
-
     def advance(self, state: Array, ids: np.ndarray) -> np.ndarray:
         for start in range(0, len(ids), TOKENS_PER_PASS):
             part = ids[start : start + TOKENS_PER_PASS]
@@ -83,19 +104,11 @@ class RecurrentModel(LanguageModel):
             if self.independent_lines and (part == EOS).any():  # a line end is read from a fresh state
                 state[:, :, self.ops.xp.asarray(np.flatnonzero(part[0] == EOS))] = 0
                 carry[:-1] = part[1:] != EOS
-            logits = self._through(self._next, state, {"ids": part, "carry": carry})
+            logits = self._workspace.last_logits(state, {"ids": part, "carry": carry})
         return logits
 
     def select(self, state: Array, rows: np.ndarray) -> Array:
         return self.ops.xp.ascontiguousarray(state[:, :, rows])
-
-    def _losses_of_pass(self, inputs: Inputs) -> Array:
-        return self.network.softmax.losses(self.ops, self._features(inputs), inputs["targets"].ravel())
-
-    def _merged_losses_of_pass(self, inputs: Inputs) -> Array:
-        features, targets = self._features(inputs), inputs["targets"].ravel()
-        losses, gains = self.network.softmax.losses_with_group(self.ops, features, targets, inputs["as_unknown"])
-        return losses - self.ops.xp.where(targets == UNK, gains, 0)
 
     def stream_losses(
         self, ids: np.ndarray, cuts: np.ndarray, independent_lines: bool, as_unknown: np.ndarray | None = None
@@ -104,7 +117,6 @@ class RecurrentModel(LanguageModel):
         order = np.argsort(-np.diff(cuts), kind="stable")
         starts, stops = cuts[:-1][order], cuts[1:][order]
         state = self.start(len(starts))
-        step, more = (self._pass, {}) if as_unknown is None else (self._merged_pass, {"as_unknown": as_unknown})
         while streams := int((starts < stops).sum()):  # the longest come first, so those that have ended drop off
             starts, stops = starts[:streams], stops[:streams]
             places = starts + np.arange(min(max(TOKENS_PER_PASS // streams, 1), stops[0] - starts[0]))[:, None]
@@ -114,7 +126,11 @@ class RecurrentModel(LanguageModel):
                 "targets": targets,
                 "carry": carry_mask(targets, independent_lines),
             }
-            losses = self._through(step, state[:, :, :streams], inputs | more).reshape(places.shape)
+            if as_unknown is None:
+                losses = self._workspace.losses(state[:, :, :streams], inputs)
+            else:
+                losses = self._workspace.merged_losses(state[:, :, :streams], inputs | {"as_unknown": as_unknown})
+            losses = losses.reshape(places.shape)
             starts = starts + len(places)
             yield places[places < stops], losses[places < stops]
 

@@ -4,11 +4,12 @@ import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from w2vrnn.compute.arrays import Array, ArrayOps
-from w2vrnn.compute.memory import round_up
+from w2vrnn.compute.memory import aligned_zeros, round_up
 from w2vrnn.storage import ModelFile
 
 ALIGNMENT = 64
@@ -25,6 +26,10 @@ class Parameter:
     start: int = 0
     value: Array = None
     gradient: Array = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The arrays are views, which `Parameters` makes again."""
+        return vars(self) | {"value": None, "gradient": None}
 
     @property
     def decays(self) -> bool:
@@ -59,6 +64,21 @@ class Parameters:
         self.values: Array = None
         self.gradients: Array = None
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"gradients": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if isinstance(self.values, np.ndarray):
+            self.values = aligned_zeros(len(self.values), self.values.dtype)
+            self.values[:] = state["values"]
+        self._make_views()
+
+    def _make_views(self) -> None:
+        for parameter in self.named.values():
+            parameter.value = None if self.values is None else parameter.view(self.values)
+            parameter.gradient = None if self.gradients is None else parameter.view(self.gradients)
+
     def declare(self, name: str, *shape: int, spread: float = 0, table: bool = False) -> Parameter:
         self.named[name] = Parameter(name, shape, spread, table)
         return self.named[name]
@@ -82,9 +102,7 @@ class Parameters:
                 self.segments.append(Segment(start, shape[0], math.prod(shape[1:]), decays, bool(table)))
         self.values = ops.zeros(size)
         self.gradients = ops.zeros(size) if trainable else None
-        for parameter in self.named.values():
-            parameter.value = parameter.view(self.values)
-            parameter.gradient = parameter.view(self.gradients) if trainable else None
+        self._make_views()
 
     def random(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return {

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from w2vrnn import progress
 from w2vrnn.checkpoints import Checkpoints
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs
 from w2vrnn.compute.ranks import ALONE, Ranks
+from w2vrnn.compute.threads import one_blas_thread
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.nn.clock import Clock
 from w2vrnn.nn.optimizer import Optimizer
@@ -152,7 +152,7 @@ class Trainer:
         self.began -= self.record.elapsed
         self.last_reading = 0.0, self.record.validated_tokens
         with (
-            threadpool_limits(1),  # NumPy's small products, as in attention, must not fight our threads
+            one_blas_thread(),
             np.errstate(all="ignore"),
             progress.deferred_stop() as stop,
             progress.task("Training", self.total * job.tokens_per_step, job.unit, self.record.tokens) as task,

@@ -5,15 +5,14 @@ import itertools
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from w2vrnn import progress, storage
 from w2vrnn.compute.arrays import Array, ArrayOps
 from w2vrnn.compute.backends import as_asked, backend
+from w2vrnn.compute.threads import one_blas_thread, per_thread
 from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError, W2vrnnError, import_extra
 from w2vrnn.nn import decoding
@@ -71,21 +70,21 @@ class Seq2seq(decoding.Stepper):
     def __repr__(self) -> str:
         return f"<Seq2seq: from {len(self.source.vocabulary):,} tokens to {len(self.target.vocabulary):,}>"
 
-    @cached_property
+    @per_thread
     def _encode(self) -> LineEncoder:
         return LineEncoder(self.source)
 
     def _start(self, items: Sequence[np.ndarray]) -> tuple[Array, Memory]:
+        ops = self.ops.workspace
         inputs = {
-            name: self.ops.xp.asarray(array)
-            for name, array in source_inputs(items, self.network.settings.reverse).items()
+            name: ops.xp.asarray(array) for name, array in source_inputs(items, self.network.settings.reverse).items()
         }
-        with self.ops.scratch():
-            memory, state, _ = self.network.encode(self.ops, inputs, Dropout(self.ops))
+        with ops.scratch():
+            memory, state, _ = self.network.encode(ops, inputs, Dropout(ops))
             return state.copy(), Memory(*(array.copy() for array in memory))
 
     def advance(self, state: tuple[Array, Memory], ids: np.ndarray) -> np.ndarray:
-        ops = self.ops
+        ops = self.ops.workspace
         with ops.scratch():
             features, _, _ = self.network.decode(ops, ops.xp.asarray(ids), *state, Dropout(ops))
             return ops.to_host(self.network.softmax.logits(ops, features[-ids.shape[1] :]))
@@ -134,7 +133,7 @@ class Seq2seq(decoding.Stepper):
     def _translate(self, items: list[np.ndarray], beam: int) -> list[str]:
         words = self.target.vocabulary.words
         results = [""] * len(items)
-        with threadpool_limits(1), progress.task("Translating", len(items), "lines") as task:
+        with one_blas_thread(), progress.task("Translating", len(items), "lines") as task:
             for rows in by_length(np.array(list(map(len, items))), BATCH_SIZE) if items else ():
                 for row, ids in zip(rows, self.search([items[row] for row in rows], beam)):
                     results[row] = (
@@ -147,7 +146,7 @@ class Seq2seq(decoding.Stepper):
         """The source's tokens, those of its greedy translation, and the (target, source) weights between them."""
         if not self.network.attention:
             raise W2vrnnError("This model was trained with --attention none.")
-        items, ops = encode_short(self._encode, [text], lambda _: "The text"), self.ops
+        items, ops = encode_short(self._encode, [text], lambda _: "The text"), self.ops.workspace
         ids = [EOS, *self.search(items, 1)[0]]
         weights = ops.to_host(
             self.network.decode(ops, ops.xp.asarray(ids, np.int32)[:, None], *self._start(items), Dropout(ops))[1][0]

@@ -47,6 +47,10 @@ class Tokenizer:
     def __init__(self, lowercase: bool = False, model: bytes = b"", rules: int = max(WORD_PATTERNS)) -> None:
         self.lowercase, self.model, self.rules = lowercase, model, rules
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the other libraries' objects, which are made again on first use."""
+        return type(self), (self.lowercase, self.model, self.rules)
+
     def is_usable(self) -> bool:
         """Whether what a file gave it makes sense."""
         return type(self.rules) is int and self.rules in WORD_PATTERNS

@@ -45,6 +45,12 @@ class GpuOps(ArrayOps):
         self._twins: list[tuple[Array, Array]] = []
         self._aside = False
 
+    def like(self, frozen: bool) -> "GpuOps":
+        return GpuOps(self.narrow, frozen)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return GpuOps, (self.narrow, self.frozen)
+
     def _hold(self, array: Array) -> Array:
         """Another stream may still be using a step's array after Python has let go of it."""
         if self._used is not None:

@@ -109,7 +109,9 @@ def is_header(row: Sequence[str], below: Sequence[Sequence[str]], known_names: C
         return True
     if len(names) < len(columns) or not below:
         return False
-    return any(column.repeats or column.share(NAME.fullmatch) < 0.1 for _, column in names)
+    if all(" " not in cell and column.share(lambda value: " " in value) > 0.9 for cell, column in names):
+        return True
+    return len(names) > 1 and any(column.repeats or column.share(NAME.fullmatch) < 0.1 for _, column in names)
 
 
 def places_of(table: HasColumns, given: Sequence[str]) -> list[int]:

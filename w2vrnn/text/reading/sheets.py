@@ -39,8 +39,8 @@ def _sheet_rows(path: FilePath) -> list[Row]:
     """The rows of the only sheet, or of one that dwarfs the others, as data does its notes."""
     calamine = import_extra("python_calamine", "Reading a spreadsheet", "python-calamine")
     try:
-        with calamine.CalamineWorkbook.from_path(str(path), load_merged_cells=False) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+        with calamine.CalamineWorkbook.from_path(str(path)) as book:
+            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
     except (calamine.CalamineError, OSError) as error:
         raise W2vrnnError(f"Cannot read {path} as a spreadsheet: {error}") from error
     filled = sorted((name for name in sheets if sheets[name].height), key=lambda name: -sheets[name].height)
