@@ -53,6 +53,7 @@ def test_the_examples_run(page, cli, capsys):
 def test_the_command_reference_is_current():
     writer = runpy.run_path(str(ROOT / "docs/write_commands.py"))
     assert writer["PAGE"].read_text("utf-8") == writer["page"](), "Run `make docs`."
+    assert writer["TEXT_PAGE"].read_text("utf-8") == writer["text_page"](), "Run `make docs`."
 
 
 def test_the_api_page_names_every_function():
