@@ -35,5 +35,5 @@ docs: .venv/installed
 .venv-lowest/installed: setup.cfg
 	$(PYTHON) -m venv .venv-lowest
 	$(PYTHON) .ci/lowest.py > .venv-lowest/constraints.txt
-	.venv-lowest/bin/pip install -q -c .venv-lowest/constraints.txt -e . pytest hypothesis
+	.venv-lowest/bin/pip install -q -c .venv-lowest/constraints.txt -e '.[svd,bpe]' pytest hypothesis
 	touch $@

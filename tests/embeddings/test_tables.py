@@ -9,7 +9,7 @@ from w2vrnn.embeddings import sampling, subwords, svd, tables
 from w2vrnn.embeddings.settings import EmbeddingSettings
 from w2vrnn.embeddings.word2vec import Word2Vec, kernels
 from w2vrnn.settings import RunSettings
-from w2vrnn.text import prepare
+from w2vrnn.text import prepare, purposes
 from w2vrnn.text.settings import TextSettings
 
 COUNTS = st.lists(st.integers(1, 10**10), min_size=2, max_size=40).map(lambda c: np.array([9, 9, *sorted(c)[::-1]]))
@@ -60,7 +60,7 @@ def test_ngrams_of_hangul_are_over_jamo():
 
 
 def test_cooccurrence_and_ppmi_by_hand():
-    corpus = prepare.prepare(["a b c", "a b"], TextSettings(), prepare.COUNTING)
+    corpus = prepare.prepare(["a b c", "a b"], TextSettings(), purposes.COUNTING)
     counts = svd.cooccurrence(corpus, EmbeddingSettings(window=2, subsample=0), np.random.default_rng(0))
     expected = np.array([[0, 2, 0.5], [2, 0, 1], [0.5, 1, 0]])
     np.testing.assert_array_equal(counts.toarray()[2:, 2:], expected)
@@ -72,7 +72,7 @@ def sampled(words=30, length=200, threads=1, **options):
     """A trainer with random weights, and its workspace after one chunk's random choices."""
     rng = np.random.default_rng(0)
     lines = [[f"w{n}" for n in rng.integers(words, size=20)] for _ in range(length // 20)]
-    corpus = prepare.prepare(lines, TextSettings(), prepare.COUNTING)
+    corpus = prepare.prepare(lines, TextSettings(), purposes.COUNTING)
     trainer = Word2Vec(
         corpus, EmbeddingSettings(dim=21, subsample=0, lr=0.025, **options), RunSettings(threads=threads)
     )
