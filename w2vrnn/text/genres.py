@@ -2,11 +2,16 @@
 
 import itertools
 import re
-from statistics import fmean
+from collections.abc import Iterable
 
 CHARACTERS_TO_JUDGE, LEAST_LINES = 200_000, 20
 ITEM_WORDS, ITEM_CHARACTERS = 3, 30
 SENTENCE_PUNCTUATION = tuple('.!?,;:…。，！？"”')
+
+
+def _share(answers: Iterable[bool]) -> float:
+    listed = list(answers)
+    return sum(listed) / len(listed)
 
 
 def is_list(sample: str) -> bool:
@@ -14,14 +19,14 @@ def is_list(sample: str) -> bool:
     lines = [line.strip() for line in sample[:CHARACTERS_TO_JUDGE].split("\n")[:-1] if line.strip()]
     if len(lines) < LEAST_LINES:
         return False
-    short = fmean(len(line.split()) <= ITEM_WORDS and len(line) <= ITEM_CHARACTERS for line in lines)
-    punctuated = fmean(line.endswith(SENTENCE_PUNCTUATION) for line in lines)
-    bare_marks = fmean(not any(map(str.isalnum, line)) for line in lines)  # as in prose with a token on each line
+    short = _share(len(line.split()) <= ITEM_WORDS and len(line) <= ITEM_CHARACTERS for line in lines)
+    punctuated = _share(line.endswith(SENTENCE_PUNCTUATION) for line in lines)
+    bare_marks = _share(not any(map(str.isalnum, line)) for line in lines)  # as in prose with a token on each line
     if short > 0.9 and punctuated < 0.3 and bare_marks < 0.03:
         return True
     starts = [re.sub(r"[\W\d]", "", line[:60].casefold())[:20] for line in lines]  # times and numbers rise in prose too
     rises = [above < below for above, below in itertools.pairwise(starts) if above != below]
-    return len(rises) >= 2 * LEAST_LINES and not 0.15 < fmean(rises) < 0.85 and len(set(starts)) > LEAST_LINES
+    return len(rises) >= 2 * LEAST_LINES and not 0.15 < _share(rises) < 0.85 and len(set(starts)) > LEAST_LINES
 
 
 def is_identifiers(sample: str) -> bool:
@@ -30,4 +35,4 @@ def is_identifiers(sample: str) -> bool:
     tokens = text.split()[:5000]
     coded = [bool(re.search("[0-9]", token)) and token.isascii() for token in tokens]
     several = len(text.split()) >= 1.5 * sum(bool(line.strip()) for line in text.split("\n"))
-    return bool(tokens) and several and fmean(coded) > 0.8
+    return bool(tokens) and several and _share(coded) > 0.8

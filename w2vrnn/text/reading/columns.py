@@ -9,7 +9,6 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
-from statistics import fmean
 from typing import Protocol
 
 from w2vrnn.errors import W2vrnnError
@@ -53,12 +52,12 @@ class Column:
         self.some = [value[:300] for value in self.values[:: len(self.values) // 200 + 1]]
 
     def share(self, test: Callable[[str], object]) -> float:
-        return fmean([bool(test(value)) for value in self.some] or [0])
+        return sum(bool(test(value)) for value in self.some) / max(len(self.some), 1)
 
     @cached_property
     def words(self) -> float:
         """The mean number in a cell."""
-        return fmean([len(value.split()) for value in self.some] or [0])
+        return sum(len(value.split()) for value in self.some) / max(len(self.some), 1)
 
     @cached_property
     def size(self) -> int:
