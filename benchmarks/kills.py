@@ -53,11 +53,11 @@ def main(kills="50"):
         assert process.wait() == 0
         duration, expected = time.perf_counter() - began, weights(MODEL)
         while tally["kills"] < int(kills) * number / len(CASES) or CHECKPOINT.exists():
-            drafts, process = len(list(Path().glob(".model*"))), start(line)
+            drafts, process = len(list(Path().glob(".model*.w2vrnn-draft-*"))), start(line)
             if tally["kills"] < int(kills) * number / len(CASES):
                 if rng.random() < 0.25:  # the model's own save is short, so some kills wait for it
-                    earlier = set(Path().glob(".model.w2vrnn*"))
-                    while process.poll() is None and set(Path().glob(".model.w2vrnn*")) == earlier:
+                    earlier = set(Path().glob(".model.w2vrnn-draft-*"))
+                    while process.poll() is None and set(Path().glob(".model.w2vrnn-draft-*")) == earlier:
                         pass
                     time.sleep(rng.uniform(0, 0.003))
                 else:
@@ -65,7 +65,7 @@ def main(kills="50"):
                 process.kill()
             assert process.wait() in (0, -9)
             tally["kills" if process.returncode else "finished runs"] += 1
-            tally["kills while writing"] += len(list(Path().glob(".model*"))) > drafts
+            tally["kills while writing"] += len(list(Path().glob(".model*.w2vrnn-draft-*"))) > drafts
             assert weights(MODEL) == expected
             assert not CHECKPOINT.exists() or weights(CHECKPOINT)
         print(f"{line.split()[0]}: every model was whole and equal. So far: {dict(tally)}", flush=True)

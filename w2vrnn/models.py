@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from w2vrnn import drafts, outputs, storage
-from w2vrnn.compute.threads import available_cores
+from w2vrnn.compute.threads import thread_count
 from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings import formats
 from w2vrnn.embeddings.loading import load_vectors
@@ -37,14 +37,14 @@ def export(
     if format is None:
         is_ngram = _is_ngram_file(model) if is_path else hasattr(model, "trie")  # type: ignore[arg-type]
         format = "arpa" if is_ngram else export_format(output)
-    with outputs.protected(formats.written_paths(output, format), [model] if is_path else []):  # type: ignore[list-item]
-        if format in ("arpa", "torch"):
-            return _export_lm(model, output, format, overwrite)
-        if not (is_path or isinstance(model, WordVectors)):
-            raise SettingsError("To export a language model's word vectors, give the path of its file.")
-        vectors = model if isinstance(model, WordVectors) else load_vectors(model)  # type: ignore[arg-type]
-        words = list(map(escaped, vectors.words)) if vectors.tokenizer.name == "char" else vectors.words
-        return formats.write(words, checked(vectors.vectors), output, format, overwrite)
+    outputs.check_for_model(formats.written_paths(output, format), model)
+    if format in ("arpa", "torch"):
+        return _export_lm(model, output, format, overwrite)
+    if not (is_path or isinstance(model, WordVectors)):
+        raise SettingsError("To export a language model's word vectors, give the path of its file.")
+    vectors = model if isinstance(model, WordVectors) else load_vectors(model)  # type: ignore[arg-type]
+    words = list(map(escaped, vectors.words)) if vectors.tokenizer.name == "char" else vectors.words
+    return formats.write(words, checked(vectors.vectors), output, format, overwrite)
 
 
 def _is_ngram_file(path: FilePath) -> bool:
@@ -109,7 +109,7 @@ def _machine() -> dict[str, Any]:
         "instructions": host.INSTRUCTIONS,
         "lanes": host.LANES,
         "bfloat16": host.GAINS_FROM_BFLOAT16,
-        "threads": available_cores(),
+        "threads": thread_count(None),
         "gpu": device,
         "kernel_cache": str(jit.cache_folder()),
     }

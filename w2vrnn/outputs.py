@@ -3,14 +3,15 @@
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
 from w2vrnn import drafts, storage
 from w2vrnn.drafts import FilePath, WriteError
-from w2vrnn.errors import W2vrnnError
+from w2vrnn.errors import SettingsError, W2vrnnError
 
 Input = FilePath | int | None
 """A path, "-" for standard input, or a descriptor."""
@@ -25,7 +26,7 @@ def checkpoint_path(output: FilePath) -> Path:
 def require_not_output(file: Input) -> None:
     """Readers call this too, since an iterator names its files only as they are read."""
     for output in _existing.get():
-        with suppress(OSError, ValueError):  # a file that is missing is reported by its reader
+        with suppress(OSError, ValueError, AttributeError):  # a file that is missing is reported by its reader
             if file and os.path.samestat(os.stat(sys.stdin.fileno() if file == "-" else file), os.stat(output)):
                 raise W2vrnnError(
                     f"{output} is an input of this command, so it cannot be its output too. Name another file with -o."
@@ -33,7 +34,7 @@ def require_not_output(file: Input) -> None:
 
 
 @contextmanager
-def protected(paths: Iterable[FilePath], inputs: Iterable[Input]) -> Iterator[None]:
+def _protected(paths: Iterable[FilePath], inputs: Iterable[Input]) -> Iterator[None]:
     """Refuses `inputs`, and any file read inside the block, that writing `paths` would replace."""
     token = _existing.set(tuple(path for path in paths if os.path.exists(path)))
     try:
@@ -42,6 +43,20 @@ def protected(paths: Iterable[FilePath], inputs: Iterable[Input]) -> Iterator[No
         yield
     finally:
         _existing.reset(token)
+
+
+def check_for_model(paths: Sequence[FilePath], model: object) -> None:
+    """The rules for a short command that makes files from a `model`, which is a path or is open.
+
+    An open model does not know its file, so then no model's file is replaced.
+    """
+    inputs: list[Input] = (
+        [model] if isinstance(model, str | os.PathLike) else [path for path in paths if storage.is_ours(path)]
+    )
+    with _protected(paths, inputs):
+        for path in paths:
+            with _locked(path) if _lock_path(path).exists() else nullcontext():
+                pass
 
 
 def unless_continued(init_from: FilePath | None, kind: str) -> Input:
@@ -57,10 +72,26 @@ def claimed(output: FilePath | None, inputs: Iterable[Input]) -> Iterator[None]:
     if not output:
         yield
         return
-    with protected([output, checkpoint_path(output)], inputs):
+    with _protected([output, checkpoint_path(output)], inputs):
         drafts.check_writable(output)
         with _locked(output):
             yield
+
+
+@contextmanager
+def claimed_for_model(output: FilePath | None, inputs: Iterable[Input]) -> Iterator[None]:
+    """`claimed`, for a trainer. A name that promises another format would mislead other tools."""
+    with claimed(output, inputs):
+        if output and (drafts.compression(output) or Path(output).suffix.lower() in (".arpa", ".vec")):
+            raise SettingsError(
+                f"A trainer writes a .safetensors file. Name that with -o, and then make {output} with `w2vrnn export`."
+            )
+        yield
+
+
+def _lock_path(output: FilePath) -> Path:
+    target = Path(output).resolve()
+    return target.with_name(f".{target.name[:50]}.{zlib.crc32(os.fsencode(target.name)):08x}.w2vrnn-lock")
 
 
 @contextmanager
@@ -68,8 +99,7 @@ def _locked(output: FilePath) -> Iterator[None]:
     """The system holds the lock, so it ends with the process, however that ends."""
     import filelock
 
-    target = Path(output).resolve()
-    path = target.with_name(f".{target.name[:60]}.w2vrnn-lock")
+    path = _lock_path(output)
     lock = filelock.FileLock(path, blocking=False)
     try:
         lock.acquire()

@@ -1,7 +1,6 @@
 """Pictures: a map of words, attention, and a training history. Needs the `plot` extra."""
 
 import itertools
-import os
 import unicodedata
 import warnings
 from collections.abc import Sequence
@@ -25,8 +24,7 @@ MOST_WORDS = 2000
 
 
 def _figure(width: float, height: float, output: FilePath, model: object) -> Any:
-    with outputs.protected([output], [model] if isinstance(model, str | os.PathLike) else []):
-        pass
+    outputs.check_for_model([output], model)
     if Path(output).suffix[1:].lower() not in FORMATS:
         raise SettingsError(f"A plot's name must end in .png, .svg or .pdf, unlike {output}.")
     figure = import_extra("matplotlib.figure", "Plotting").Figure((width, height), dpi=130, layout="constrained")

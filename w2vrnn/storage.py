@@ -112,6 +112,14 @@ def is_model_file(path: FilePath) -> bool:
         return file.read(9)[4:] == b"\0\0\0\0{"
 
 
+def is_ours(path: FilePath) -> bool:
+    """Whether it is a w2vrnn model that opens."""
+    try:
+        return bool(load(path))
+    except W2vrnnError:
+        return False
+
+
 def missing(path: FilePath, what: str) -> W2vrnnError:
     others = sorted(str(each) for each in Path(path).parent.glob("*.safetensors") if not each.stem[-1:].isdecimal())
     choice = f" Models beside it: {', '.join(others[:6])}." if others else ""

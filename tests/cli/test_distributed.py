@@ -122,5 +122,10 @@ def test_ranks_resume_the_vectors_of_one_process(stop_after):
     assert max(entry["train_loss"] for entry in history[len(before) :]) < before[0]["train_loss"]
 
 
+def test_a_time_limit_at_one_rank_holds_for_all():
+    finish(launch((1, f"{LM} --max-steps 9 -o m"), (1, f"{LM} --max-steps 9 -o m --time-limit 1h")))
+    assert w2vrnn.info("m")["history"][-1]["step"] == 9
+
+
 def test_ranks_refuse_standard_input():
     assert "standard input" in finish(launch((2, "train-lm -")), fails=True)[1]

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import w2vrnn
+from w2vrnn.classifier import numeric
 
 SMALL = {"hidden": 64, "dim": 32, "dropout": 0}
 
@@ -17,6 +18,39 @@ def test_repeated_text_does_not_flatter_a_language_model(sentences, joiner):
     lines = sentences(150 if joiner == "\n" else 400, words=12, vocabulary=100)
     result = w2vrnn.train_lm([joiner.join(lines * 12)], epochs=8, **SMALL)
     assert result.valid_perplexity > 60  # a word is one of 100
+
+
+def test_nor_do_sentences_that_repeat_in_lines_that_differ(sentences):
+    rng, lines = random.Random(0), sentences(150, words=12, vocabulary=100)
+    paragraphs = [" ".join(line + rng.choice(".!") for line in rng.sample(lines, 4)) for _ in range(450)]
+    assert w2vrnn.train_lm(paragraphs, epochs=8, **SMALL).valid_perplexity > 50
+
+
+def test_a_few_much_repeated_lines_leave_the_others_to_validate(sentences):
+    lines = sentences(300, words=20) + sentences(30, words=20, seed=1) * 60
+    assert all(w2vrnn.train_lm(lines, seed=seed, max_steps=1, hidden=4).valid_perplexity for seed in range(5))
+
+
+def test_an_oversampled_class_does_not_flatter_a_classifier():
+    pairs = [(name, "a") for name in names(1000, 0)] + [(name, "b") for name in names(100, 1)] * 10
+    recall = w2vrnn.train_classifier(pairs, arch="bow").valid.classes["b"]
+    assert (recall.examples > 0, recall.recall < 0.6) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("series", "length", "shuffled"),
+    [("rain", 30, False), ("counts", 7, False), ("counts", 20, True), ("noise", 3, True)],
+)
+def test_no_held_out_window_shares_a_step_with_training(monkeypatch, series, length, shuffled):
+    rng = np.random.default_rng(0)
+    values = {"rain": rng.poisson(0.2, 3000), "counts": rng.poisson(20, 3000), "noise": rng.random(3000)}[series]
+    starts = rng.permutation(3000 - length) if shuffled else np.arange(3000 - length)
+    seen = []
+    monkeypatch.setattr(numeric.SequenceTask, "closing_size", lambda task, splits, job: seen.append(splits) or 0)
+    w2vrnn.train_sequence_model([values[at : at + length] for at in starts], starts, classes=False, max_steps=1)
+    train, valid = (np.array([example.target for example in part]) for part in (seen[0].train, seen[0].valid))
+    assert np.abs(train[:, None] - valid).min() >= length
+    assert len(train) > 2000
 
 
 def test_common_short_lines_stay_in_training_and_in_validation(sentences):

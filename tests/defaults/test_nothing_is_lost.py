@@ -84,6 +84,24 @@ def test_nor_through_links_folders_iterators_or_standard_input(cli, process):
     assert contents() == before
 
 
+def test_an_open_model_is_not_exported_onto_its_file():
+    before = contents()
+    with pytest.raises(W2vrnnError, match="is an input"):
+        w2vrnn.export(w2vrnn.load_vectors("embeddings"), "embeddings", overwrite=True)
+    assert contents() == before
+
+
+def test_outputs_whose_long_names_start_alike_have_their_own_locks():
+    def second_run(name, total, unit, done):
+        with progress.listening(progress.Task):
+            w2vrnn.build_vocab("c.txt", "m" * 80 + "2", overwrite=True)
+        return progress.Task(name, total, unit, done)
+
+    with progress.listening(second_run):
+        w2vrnn.build_vocab("c.txt", "m" * 80 + "1")
+    assert len(list(Path().glob("mmm*"))) == 2
+
+
 def test_a_model_is_continued_in_place_and_a_folder_may_hold_its_own_outputs(cli):
     Path("folder").mkdir()
     Path("c.txt").rename("folder/c.txt")

@@ -28,10 +28,12 @@ def words_of(corpus, **options):
 
 def assert_holds_the_rows(name):
     assert words_of(name) == words_of(TEXTS)
-    assert [line.text for line in w2vrnn.score(NGRAM, name)] == TEXTS
+    if not name.endswith(".train"):  # only a classifier knows that a line's first word is a label
+        assert [line.text for line in w2vrnn.score(NGRAM, name)] == TEXTS
     result = w2vrnn.train_classifier(name, test=[ROWS[0]], arch="bow", max_steps=60)
     assert (len(result.model.labels), result.model.details["training"]["examples"]) == (2, len(ROWS))
     answers = [answer.label for answer in w2vrnn.classify(result.model, TEXTS)]
+    assert list(w2vrnn.classify(result.model, name)) == list(w2vrnn.classify(result.model, TEXTS))
     assert answers == answers[:2] * len(THINGS) != answers[:1] * len(ROWS)
 
 
@@ -48,12 +50,18 @@ def assert_holds_the_rows(name):
         ("a.csv", "Survey 2026,,,\n,,,\nwhen,who,opinion,stars", "2026-01-0{day},user{n},{text},{label}"),
         ("a.csv", '"What did\nyou think?",verdict', "{text},{mood}"),
         ("a.tsv", 'number\t"review\n(raw)"\tverdict', "{n}\t{text}\t{mood}"),
+        ("a.csv", "text,glad", "{text},{mood}"),
+        ("a.csv", "Sentence,Emotion,,,,fear,5468", "{text},{mood},,,,,"),
+        ("a.csv", "Timestamp,Rate it (0-1),Tell us why.", "2026/01/0{day} 10:{n:02},{label},{text}"),
+        ("a.csv", "words,verdict,part", "{text},{mood},{part}"),
         ("a.jsonl", None, '{{"url": "http://x/{n}", "body": "{text}", "tags": ["a"], "stars": {label}}}'),
     ],
 )
 def test_the_one_column_of_prose_and_the_one_of_labels_are_taken(write, name, header, form):
     rows = [
-        form.format(n=n, text=text, label=label, mood=("sad", "glad")[label], day=1 + n % 3)
+        form.format(
+            n=n, text=text, label=label, mood=("sad", "glad")[label], day=1 + n % 3, part=("train", "test")[n > 9]
+        )
         for n, (text, label) in enumerate(ROWS)
     ]
     assert_holds_the_rows(write(name, [header, *rows] if header else rows))
@@ -79,6 +87,34 @@ def test_two_columns_of_prose_are_a_question(cli, write, command, header):
     message = cli(command, write("t.csv", [header, *rows] if header else rows), code=1).stderr
     assert re.search("--(text|source)-column", message)
     assert "first, second, score" in message if header else "2 ('the scene was really poor')" in message
+
+
+@pytest.mark.parametrize(
+    ("header", "form"),
+    [("Target,Tweet,Stance", "topic{n},{text},{label}"), ("question,sentence,label", "is {text}?,{text},{label}")],
+)
+def test_a_usual_name_does_not_settle_a_real_choice(cli, write, header, form):
+    rows = [form.format(n=n % 3, text=text, label=label) for n, (text, label) in enumerate(ROWS)]
+    assert "not clear which" in cli("train-classifier", write("t.csv", [header, *rows]), code=1).stderr
+
+
+@pytest.mark.parametrize("first", ["Hello\tHallo", "How are you?\tFine thanks"])
+def test_a_short_first_row_is_no_header(write, first):
+    write("t.tsv", [first, *(f"{text}.\t{text.upper()}." for text in TEXTS)])
+    assert len(list(w2vrnn.score(NGRAM, "t.tsv", text_column=1))) == 1 + len(TEXTS)
+
+
+def test_a_test_files_columns_are_found_by_the_training_files_names(cli_json, write):
+    write("train.csv", ["english,german", *["one two,eins zwei", "two one,zwei eins"] * 9])
+    write("test.csv", ["german,english", "eins zwei,one two"])
+    assert cli_json("train-seq2seq", "train.csv", "--test", "test.csv", "--hidden", 8)["test_exact_match"] == 1
+
+
+@pytest.mark.parametrize("form", ["{} hours and a bit", "it costs ${},500"])
+def test_a_line_with_a_number_is_whole(write, form):
+    lines = [form.format(n % 24) for n in range(96)]
+    assert [line.text for line in w2vrnn.score(NGRAM, write("c.txt", lines))] == lines
+    assert words_of("c.txt") == words_of(lines)
 
 
 def test_two_columns_of_labels_are_a_question(cli, write):
@@ -179,6 +215,8 @@ def test_text_beside_a_books_licence_is_kept(write):
     licence = MARKED_UP["book.txt"] + "Subscribe to hear about new eBooks.\n"
     corpus = write("c.txt", ["My own notes.", licence, "And more.", licence])
     assert words_of(corpus) == words_of(["My own notes.", *SPOKEN, "And more.", *SPOKEN])
+    bare = MARKED_UP["book.txt"].removesuffix("THE FULL LICENSE\n")
+    assert words_of(write("c.txt", [bare, *TEXTS])) == words_of([*SPOKEN, *TEXTS])
 
 
 NOT_PROSE = {

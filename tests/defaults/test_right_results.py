@@ -5,6 +5,8 @@ import io
 import json
 import math
 import os
+import subprocess
+import sys
 import threading
 import unicodedata
 from pathlib import Path
@@ -119,6 +121,8 @@ def test_the_suffix_of_an_export_decides_its_format(cli):
 def test_an_arpa_export_keeps_a_bpe_tokeniser():
     model = w2vrnn.train_ngram(TALES, tokenizer="bpe", max_vocab=100, order=2)
     w2vrnn.export(model, "m.arpa", "arpa")
+    with pytest.raises(W2vrnnError, match="different tokens"):
+        w2vrnn.perplexity("m.arpa", TALES[:9], mix=SAVED / "ngram.safetensors")
     assert log10("m.arpa", TALES[0]) == pytest.approx(log10(model, TALES[0]))
 
 
@@ -153,12 +157,39 @@ def test_an_idle_pipe_means_the_tales_and_a_slow_one_does_not(monkeypatch, arriv
     (reading, writing), sent, earlier = os.pipe(), [], set(threading.enumerate())
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.FileIO(reading)))
     monkeypatch.setattr("w2vrnn.cli.standard_input.PATIENCE_SECONDS", 0)
-    monkeypatch.setattr("w2vrnn.cli.standard_input._in_typed_pipeline", lambda: False)
+    monkeypatch.setattr("w2vrnn.cli.standard_input._in_pipeline", lambda: False)
     monkeypatch.setattr(progress.Task, "advance", arrive)
     with pytest.raises(SystemExit) as end:
         main(["train-ngram", "-q", "-o", "m"])
     os.close(writing)
     assert (end.value.code, Path("m").exists()) == ((2, False) if arrives else (0, True))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's list of each process's output")
+def test_a_pipeline_is_waited_for_however_slow(process):
+    writer = subprocess.Popen([sys.executable, "-c", "print(input())"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    impatient = "from w2vrnn.cli import standard_input; standard_input.PATIENCE_SECONDS = 0"
+    reader = process("train-ngram", "-o", "m", stdin=writer.stdout, before=impatient)
+    assert "Waiting" in reader.stderr.readline()
+    with writer:
+        writer.stdin.write(b"my own text\n")
+    assert "add -" in reader.stderr.read()
+    assert not Path("m").exists()
+
+
+def test_standard_input_may_be_the_test_text_of_the_tales(cli_json):
+    assert cli_json("train-lm", "--test", "-", "--max-steps", 1, input="the king\n")["test_tokens"] == 3
+
+
+@pytest.mark.parametrize("name", ["m.arpa", "m.safetensors.gz"])
+def test_a_trainer_writes_no_file_under_another_formats_name(cli, name):
+    assert "w2vrnn export" in cli("train-ngram", "-", "-o", name, input="a b", code=2).stderr
+
+
+@pytest.mark.parametrize("item", [b"bytes", ("a text", 1)])
+def test_neither_bytes_nor_an_example_is_a_list_of_tokens(item):
+    with pytest.raises(W2vrnnError, match="A corpus holds"):
+        w2vrnn.build_vocab([item])
 
 
 def test_dictionaries_are_rows():

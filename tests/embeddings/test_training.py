@@ -167,7 +167,7 @@ def test_a_text_too_large_for_the_gpu_streams(monkeypatch):
 def test_continuing_keeps_old_words_and_adds_new_ones(subwords, foreign):
     earlier = w2vrnn.train_embeddings(FEW, "old", dim=20, epochs=2, subwords=subwords)
     if foreign:
-        w2vrnn.export(earlier, "old", overwrite=True)
+        w2vrnn.export(earlier, "old.bin")[0].replace("old")
     later = w2vrnn.train_embeddings(["the king met a dragon"] * 9, init_from="old", lr=1e-9, center=False)
     assert set(later.words) == {*earlier.words, "dragon"}
     shift = 0 if foreign else earlier.extras["mean"]

@@ -16,7 +16,7 @@ from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.compute.backends import as_asked, backend
 from w2vrnn.compute.threads import per_thread
 from w2vrnn.drafts import FilePath
-from w2vrnn.errors import SettingsError
+from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.nn.decoding import log_softmax
 from w2vrnn.nn.examples import by_length
 from w2vrnn.progress import log
@@ -130,6 +130,8 @@ class Classifier:
         if not (pairs := list(pairs)):
             raise SettingsError("Give at least one pair of a text and its label.")
         written, known = [str(pair[1]) for pair in pairs], set(self.labels)
+        if absent := set(filter(labels.is_never_a_class, set(written) - known)):
+            raise W2vrnnError(f"Some labels are missing: {min(absent)!r} is no class. Label or remove those pairs.")
         spellings = labels.spellings(written) | labels.spellings(self.labels)
         true = {label: label if label in known else spellings[labels.meaning(label)] for label in set(written)}
         foreign = ForeignLines()
@@ -178,7 +180,7 @@ def classify(model: Classifier | FilePath, text: Source, **options: Any) -> Iter
 
     def answers() -> Iterator[Answer]:
         foreign = ForeignLines()
-        for lines in sources.line_batches(text, reading):
+        for lines in sources.line_batches(text, reading, opened.labels):
             yield from opened.answers(list(map(markup.without_labels, lines.texts)), foreign)
         foreign.report()
 

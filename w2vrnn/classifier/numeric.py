@@ -24,6 +24,7 @@ from w2vrnn.nn.examples import ExampleJob
 from w2vrnn.nn.settings import Descent, Encoding
 from w2vrnn.nn.tasks import Splits, Task
 from w2vrnn.settings import CheckpointSettings, RunSettings, inherit, split_options
+from w2vrnn.text.reading import labels
 
 KIND = "sequences"
 DEFAULTS = {"hidden": 32, "dropout": 0.0, "lr": 0.005, "weight_decay": 0.01, "batch_size": 32, "epochs": 10}
@@ -153,11 +154,13 @@ class SequenceTask(Task[Example, SequenceModel]):
     def __init__(self, given: list[Data | None], has_classes: bool, settings: Encoding) -> None:
         """`given` has the training, validation and test data."""
         self.given, self.has_classes, self.settings = given, has_classes, settings
+        self.classes: list[Any] = []
 
     def read(self) -> Splits[Example]:
         train = self._examples(self.given[0], None)
+        if self.has_classes:
+            self.classes = np.unique([example.target for example in train]).tolist()
         valid, test = ([] if data is None else self._examples(data, train[0]) for data in self.given[1:])
-        self.classes = np.unique([example.target for example in train]).tolist() if self.has_classes else []
         return Splits(train, valid, test)
 
     def _examples(self, data: Any, like: Example | None) -> list[Example]:
@@ -175,6 +178,13 @@ class SequenceTask(Task[Example, SequenceModel]):
                 f"There are {len(arrays):,} sequences and targets of shape {targets.shape}. "
                 "Each needs one target, shaped as in training, and no NaN."
             )
+        if self.has_classes and targets.dtype.kind in "OU":
+            written = ["" if target is None else str(target) for target in targets.tolist()]
+            if absent := labels.missing(written, set(map(labels.meaning, map(str, self.classes)))):
+                number = next(number for number, target in enumerate(written) if target in absent)
+                raise W2vrnnError(
+                    f"Sequence {number} has no class, but {targets[number]!s}. Give it one, or remove it."
+                )
         return list(map(Example, arrays, targets.tolist()))
 
     def hold_out(self, examples: Sequence[Example], seed: int) -> tuple[np.ndarray, np.ndarray]:

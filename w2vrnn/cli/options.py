@@ -122,7 +122,9 @@ def prints_results(options: dict[str, Any]) -> bool:
 
 def bundled_unless_piped(options: dict[str, Any], argument: str = "corpus") -> AbstractContextManager[None]:
     """The block in which a trainer runs."""
-    return standard_input.unused(not options[argument] and not options["dataset"])
+    given = (value if isinstance(value, list | tuple) else [value] for value in options.values())
+    is_read = any(str(each) == "-" for values in given for each in values)
+    return standard_input.unused(not (options[argument] or options["dataset"] or is_read))
 
 
 def text_argument(required: bool) -> Decorator:

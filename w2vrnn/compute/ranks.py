@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from w2vrnn import progress
-from w2vrnn.compute.threads import available_cores
+from w2vrnn.compute.threads import thread_count
 from w2vrnn.errors import SettingsError, W2vrnnError, import_extra
 from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings
@@ -85,7 +85,7 @@ class MpiRanks(Ranks):
         if run.device != "cpu":
             raise SettingsError("--distributed trains on CPUs. Leave out --device.")
         place = platform.node(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-        threads = max(available_cores() // self.gather(place).count(place), 1)
+        threads = max(thread_count(None) // self.gather(place).count(place), 1)
         return dataclasses.replace(run, threads=run.threads or threads)
 
     def abort(self, error: BaseException) -> NoReturn:

@@ -153,7 +153,7 @@ def train_embeddings(
     if settings.arch == "svd" and (run.device != "cpu" or saving.resume or cluster.distributed):
         raise SettingsError("--arch svd runs on one CPU, in one go. Leave out --device, --distributed and --resume.")
     inputs = sources.named_files(text, corpus, text.vocab, outputs.unless_continued(settings.init_from, KIND))
-    with joined(cluster.distributed) as ranks, outputs.claimed(None if ranks.rank else output, inputs):
+    with joined(cluster.distributed) as ranks, outputs.claimed_for_model(None if ranks.rank else output, inputs):
         run = ranks.fitted(run)
         checkpoints = Checkpoints(output, saving, ranks)
         new_trainer = trainer_class(run, ranks)  # a missing GPU is reported before any reading

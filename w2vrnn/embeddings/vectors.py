@@ -175,8 +175,9 @@ class WordVectors:
         units = self._units(words)
         return words[int((units @ units.mean(axis=0)).argmin())]
 
-    def embed(self, text: str) -> np.ndarray:
+    def embed(self, text: str | Sequence[str | int]) -> np.ndarray:
         """The mean of the unit vectors of the text's words and phrases; zeros if it has none that is known."""
+        text = text if isinstance(text, str) else " ".join(map(str, text))
         pieces = whole_words([text], CHARACTERS_AT_ONCE) if len(text) > CHARACTERS_AT_ONCE else [text]
         tokens: Iterable[str] = (
             token for piece in pieces for token in self.tokenizer.tokens(piece) if token != EOS_WORD

@@ -221,7 +221,7 @@ def train_ngram(
     began = time.perf_counter()
     settings, text, run = split_options(options, NgramSettings, TextSettings, RunSettings)
     threads = thread_count(run.threads)
-    with outputs.claimed(output, sources.named_files(text, corpus, text.vocab)):
+    with outputs.claimed_for_model(output, sources.named_files(text, corpus, text.vocab)):
         splits = datasets.resolve(corpus, text)
         encoded = prepare.prepare(splits.train, splits.settings, purposes.NGRAMS)
         _require_room(encoded, settings.order)

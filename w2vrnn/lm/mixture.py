@@ -14,10 +14,10 @@ from w2vrnn.lm.recurrent import RecurrentModel
 from w2vrnn.lm.settings import Mixing
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.corpus import IdStore, encode, slices
-from w2vrnn.text.holdout import Pieces
+from w2vrnn.text.holdout import text_overlap
 from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.settings import ReadSettings
-from w2vrnn.text.vocabulary import FIRST_WORD, UNK
+from w2vrnn.text.vocabulary import UNK
 
 TUNING_TOKENS, RATE_TUNING_TOKENS = 100_000, 10_000
 RATE_FACTORS = (0.3, 0.8, 1.5)
@@ -54,11 +54,12 @@ class Mixture:
                     "--cache and --dynamic learn from earlier lines, which --independent-lines forbids."
                 )
         self.model, self.other, self.cache, self.independent_lines = model, other, mixing.cache, independent_lines
-        self.rate = adaptation.DYNAMIC_RATE * mixing.dynamic
-        weights = (
-            [DEFAULT_CACHE_WEIGHT / len(adaptation.CACHE_SHARPNESS)] * len(adaptation.CACHE_SHARPNESS) * mixing.cache
-        )
-        weights += [DEFAULT_MIX_WEIGHT] * bool(other)
+        self.rate = adaptation.DYNAMIC_RATE if mixing.dynamic else 0.0
+        weights = []
+        if mixing.cache:
+            weights += [DEFAULT_CACHE_WEIGHT / len(adaptation.CACHE_SHARPNESS)] * len(adaptation.CACHE_SHARPNESS)
+        if other:
+            weights.append(DEFAULT_MIX_WEIGHT)
         self.weights = np.array([1 - sum(weights), *weights])
         if other:
             self.other_ids, self.other_losses, self.other_only = _translation(model, other)
@@ -135,20 +136,22 @@ class Mixture:
             for parts in self._log_parts(ids):
                 pieces.append(np.exp(parts - parts.max(axis=1, keepdims=True)))
                 task.advance(len(parts))
-        chances = np.concatenate(pieces)
+        probabilities = np.concatenate(pieces)
         for _ in range(FITTING_ROUNDS):
-            self.weights = np.maximum(self.weights * (chances / (chances @ self.weights)[:, None]).mean(axis=0), 1e-12)
+            posteriors = self.weights * probabilities / (probabilities @ self.weights)[:, None]
+            self.weights = np.maximum(posteriors.mean(axis=0), 1e-12)
 
     def described(self) -> dict[str, float]:
-        cache = float(self.weights[1 : len(self.weights) - bool(self.other)].sum())
-        figures = {"cache": cache, "mix": float(self.weights[-1]) * bool(self.other), "dynamic_rate": self.rate}
+        mix = float(self.weights[-1]) if self.other else 0
+        cache = float(self.weights[1 : 1 + len(adaptation.CACHE_SHARPNESS)].sum()) if self.cache else 0
+        figures = {"cache": cache, "mix": mix, "dynamic_rate": self.rate}
         return {name: value for name, value in figures.items() if value}
 
 
 def _overlap(some: np.ndarray, others: np.ndarray, codec: Codec) -> float:
     """The share of the shorter text that the longer one has too."""
     shorter, longer = sorted((some, others), key=len)
-    return Pieces(longer, codec).overlap(shorter)
+    return text_overlap(longer, shorter, codec)
 
 
 def _translation(model: LanguageModel, other: LanguageModel) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
@@ -159,15 +162,13 @@ def _translation(model: LanguageModel, other: LanguageModel) -> tuple[np.ndarray
     """
     ours, theirs = model.codec, other.codec
     ids = np.array([theirs.vocabulary.index.get(word, UNK) for word in ours.vocabulary.words], np.int32)
-    missing = ours.vocabulary.counts[FIRST_WORD:][ids[FIRST_WORD:] == UNK].sum() / max(
-        ours.vocabulary.counts[FIRST_WORD:].sum(), 1
-    )
-    if missing > 0.5 or (ours.tokenizer.name == "char") != (theirs.tokenizer.name == "char"):
+    names = {ours.tokenizer.name, theirs.tokenizer.name}
+    if len(names) > 1 and names != {"word", "space"}:
         raise W2vrnnError(
             f"The models cannot be mixed: they have different tokens (by the {ours.tokenizer.name} and "
-            f"{theirs.tokenizer.name} tokenisers). Train both with the same --tokenizer, on like text."
+            f"{theirs.tokenizer.name} tokenisers). Train both with the same --tokenizer."
         )
-    shares = np.where(ids == UNK, ours.vocabulary.counts + 1.0, 0)
+    shares = np.where(ids == UNK, model.frequencies(), 0)
     losses = -np.log(shares / shares.sum(), out=np.zeros(len(ids)), where=ids == UNK)
     other_only = np.setdiff1d(np.arange(len(theirs.vocabulary), dtype=np.int32), ids)
     return ids, losses, other_only if len(other_only) else None

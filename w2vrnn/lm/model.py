@@ -22,6 +22,10 @@ class LanguageModel(Stepper):
         """Whether training saw `<unk>`, which then stands for many words and is far likelier than any of them."""
         return bool(self.codec.vocabulary.counts[UNK])
 
+    def frequencies(self) -> np.ndarray:
+        """A positive number for each token, in proportion to how often it occurs."""
+        return self.codec.vocabulary.counts + 1.0
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self.codec.vocabulary):,} tokens, {self.codec.tokenizer.name} tokeniser>"
 

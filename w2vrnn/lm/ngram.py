@@ -16,7 +16,7 @@ from w2vrnn.lm.settings import MAX_ORDER
 from w2vrnn.storage import ModelFile
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.corpus import SLICE
-from w2vrnn.text.vocabulary import EOS, UNK
+from w2vrnn.text.vocabulary import EOS, FIRST_WORD, UNK
 
 KIND = "ngram"
 MAX_NGRAMS = 2**31 - 2
@@ -175,6 +175,12 @@ class NgramModel(LanguageModel):
         metadata, tensors = self.codec.stored()
         metadata |= {"order": self.trie.order, "ngrams": np.diff(self.trie.order_starts).tolist()}
         storage.save(path, KIND, metadata | self.details, tensors | self.trie._asdict(), overwrite)
+
+    def frequencies(self) -> np.ndarray:
+        """An ARPA file has no counts, so there the unigrams serve."""
+        if self.codec.vocabulary.counts[FIRST_WORD:].any():
+            return super().frequencies()
+        return np.exp(self.trie.log_probabilities[: len(self.codec.vocabulary)], dtype=np.float64)
 
     def start(self, count: int) -> np.ndarray:
         return np.full((count, self.trie.order - 1), -1)

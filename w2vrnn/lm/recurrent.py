@@ -43,7 +43,7 @@ class _Workspace:
         self.network, self.ops = network, ops
         self.states: dict[int, Array] = {}
         self.losses = partial(self._run, ops.replayed(self._losses))
-        self.merged_losses = partial(self._run, ops.replayed(self._merged_losses))
+        self.groups: dict[bytes, Callable[[Array, Inputs], np.ndarray]] = {}
         self.last_logits = partial(self._run, ops.replayed(self._last_logits, plain=True))
 
     def _run(self, step: Callable[[Inputs], Array], state: Array, inputs: Inputs) -> np.ndarray:
@@ -64,9 +64,17 @@ class _Workspace:
     def _losses(self, inputs: Inputs) -> Array:
         return self.network.softmax.losses(self.ops, self._features(inputs), inputs["targets"].ravel())
 
-    def _merged_losses(self, inputs: Inputs) -> Array:
+    def merged_losses(self, words: np.ndarray) -> Callable[[Array, Inputs], np.ndarray]:
+        """`losses`, with `words` counted as <unk>. Their rows are copied once, since frozen weights are packed once."""
+        if (key := words.tobytes()) not in self.groups:
+            rows, softmax = self.ops.xp.asarray(words), self.network.softmax
+            step = partial(self._merged_losses, softmax.weights.value[rows], softmax.bias.value[rows])
+            self.groups = {key: partial(self._run, self.ops.replayed(step))}
+        return self.groups[key]
+
+    def _merged_losses(self, weights: Array, bias: Array, inputs: Inputs) -> Array:
         features, targets = self._features(inputs), inputs["targets"].ravel()
-        losses, gains = self.network.softmax.losses_with_group(self.ops, features, targets, inputs["as_unknown"])
+        losses, gains = self.network.softmax.losses_with_group(self.ops, features, targets, weights, bias)
         return losses - self.ops.xp.where(targets == UNK, gains, 0)
 
 
@@ -126,11 +134,8 @@ class RecurrentModel(LanguageModel):
                 "targets": targets,
                 "carry": carry_mask(targets, independent_lines),
             }
-            if as_unknown is None:
-                losses = self._workspace.losses(state[:, :, :streams], inputs)
-            else:
-                losses = self._workspace.merged_losses(state[:, :, :streams], inputs | {"as_unknown": as_unknown})
-            losses = losses.reshape(places.shape)
+            step = self._workspace.losses if as_unknown is None else self._workspace.merged_losses(as_unknown)
+            losses = step(state[:, :, :streams], inputs).reshape(places.shape)
             starts = starts + len(places)
             yield places[places < stops], losses[places < stops]
 

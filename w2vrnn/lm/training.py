@@ -54,14 +54,13 @@ def _read(
     train = prepare.prepare(splits.train, splits.settings, purposes.LANGUAGE_MODEL, start.base(splits.settings))
     if len(train.ids) < 3:
         raise W2vrnnError("The text is too short: a language model needs at least 2 tokens.")
-    pieces = holdout.Pieces(train.ids, train.codec)
 
     def given(source: Source | None, role: str, name: str) -> Corpus | None:
         if source is None:
             own = splits.other(role)
             return None if own is None else encode(own, train.codec, splits.settings)
         encoded = encode(source, train.codec, splits.settings)
-        holdout.report_overlap(pieces.overlap(encoded.ids), name)
+        holdout.report_overlap(holdout.text_overlap(train.ids, encoded.ids, train.codec), name)
         return encoded
 
     tested, validated = given(test, "test", "test"), given(valid, "valid", "validation")
@@ -70,7 +69,7 @@ def _read(
     if splits.dataset and splits.dataset.valid_tail:
         ids, held_out = np.split(train.ids, [int(len(train.ids) * (1 - splits.dataset.valid_tail))])
     else:
-        ids, held_out = pieces.split(seed)
+        ids, held_out = holdout.split_text(train.ids, train.codec, seed)
     if not len(held_out):
         holdout.report_none("text")
         return train, held_out, tested
@@ -121,7 +120,7 @@ def train_lm(
     )
     starts = recipe.vector_file, outputs.unless_continued(recipe.init_from, KIND), text.vocab
     inputs = sources.named_files(text, corpus, valid, test, *starts)
-    with joined(cluster.distributed) as ranks, outputs.claimed(None if ranks.rank else output, inputs):
+    with joined(cluster.distributed) as ranks, outputs.claimed_for_model(None if ranks.rank else output, inputs):
         run = ranks.fitted(run)
         checkpoints = Checkpoints(output, saving, ranks)
         exact_ops = backend(run, frozen=True)  # a missing GPU is reported before any reading

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 SETTLING_STEPS = 3  # the first steps compile, and say little about speed
 VALIDATION_SHARE, CLOSING_SHARE, MARGIN = 0.1, 0.75, 0.03  # of the limit, at most
-SAVED_BYTES_PER_SECOND = 150e6
+SAVED_WEIGHTS_PER_SECOND = 37e6
+VALIDATION_SLACK = 1.2  # it stops only after a whole piece, and then copies the best weights
 
 
 class Clock:
@@ -22,6 +23,7 @@ class Clock:
     """
 
     def __init__(self, job: "Job", limit: float | None, began: float, share: float) -> None:
+        limit = min(filter(None, job.ranks.gather(limit)), default=None)  # every rank makes the same calls below
         self.limit, self.share, self.steps = limit, share, 0
         self.most_to_validate = math.inf
         """A validation stops after this much of this rank's data."""
@@ -35,13 +37,13 @@ class Clock:
             own_size = self.most_to_validate = VALIDATION_SHARE * limit / seconds_each
             part = own_size * job.ranks.size / job.valid_size
             log.info("To keep within the time limit, each validation reads about %.2g%% of its data.", 100 * part)
-        validation = 1.2 * own_size * seconds_each  # it stops only after a whole piece, and copies the best weights
-        closing = validation + job.closing_size * seconds_each + 4 * job.parameters.count / SAVED_BYTES_PER_SECOND
+        validation = VALIDATION_SLACK * own_size * seconds_each
+        closing = validation + job.closing_size * seconds_each + job.parameters.count / SAVED_WEIGHTS_PER_SECOND
         if closing > CLOSING_SHARE * limit:
             log.warning("Testing and saving take about %.0f s, so the run will pass its time limit.", closing)
         self.start = time.perf_counter()
         self.deadline = began + (1 - MARGIN) * limit - min(closing, CLOSING_SHARE * limit)
-        self.last_validation = min(job.ranks.gather(1 - 1.5 * validation / max(self.deadline - self.start, 1e-9)))
+        self.last_validation = min(job.ranks.gather(1 - validation / max(self.deadline - self.start, 1e-9)))
 
     def after_step(self, step_seconds: float) -> float:
         """It counts the next step too, so that the last one ends in time."""

@@ -29,10 +29,11 @@ class Softmax:
         own, _ = self._target_logits(ops, features, targets)
         return ops.log_partition(features, self.weights.value, self.bias.value, targets, own) - own
 
-    def losses_with_group(self, ops: ArrayOps, features: Array, targets: Array, group: Array) -> tuple[Array, Array]:
-        """`losses`, and how much each would fall if the words of the `group`, which holds no target, counted as it."""
+    def losses_with_group(
+        self, ops: ArrayOps, features: Array, targets: Array, weights: Array, bias: Array
+    ) -> tuple[Array, Array]:
+        """`losses`, and how much each would fall if the words of these `weights` and `bias` counted as its target."""
         own, _ = self._target_logits(ops, features, targets)
-        weights, bias = ops.gather(self.weights.value, group), ops.gather(self.bias.value, group)
         with_group = ops.log_partition(features, weights, bias, ops.xp.full_like(targets, -1), own)
         return self.losses(ops, features, targets), with_group - own
 

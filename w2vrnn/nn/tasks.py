@@ -128,7 +128,7 @@ def train(
     began: float,
 ) -> Trained[Example, Model]:
     """`began` is the `time.perf_counter()` from which a time limit counts."""
-    with outputs.claimed(output, task.input_files()):
+    with outputs.claimed_for_model(output, task.input_files()):
         checkpoints = Checkpoints(output, saving)
         ops = backend(run, frozen=True)  # a missing GPU is reported before any reading
         splits = _with_validation(task, task.read(), run.seed)

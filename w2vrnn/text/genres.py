@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable
 
 CHARACTERS_TO_JUDGE, LEAST_LINES = 200_000, 20
-ITEM_WORDS, ITEM_CHARACTERS = 3, 30
-SENTENCE_PUNCTUATION = tuple('.!?,;:…。，！？"”')
+ITEM_WORDS, ITEM_CHARACTERS, ITEM_SYLLABLES = 3, 30, 7
+SYLLABLE = re.compile("[\u3040-\u30ff\u4e00-\u9fff가-힣]")
+SENTENCE_PUNCTUATION = tuple('.!?,;:…。，！？"”」』')
 
 
 def _share(answers: Iterable[bool]) -> float:
@@ -14,15 +15,21 @@ def _share(answers: Iterable[bool]) -> float:
     return sum(listed) / len(listed)
 
 
+def _could_be_an_item(line: str) -> bool:
+    syllables = len(SYLLABLE.findall(line[:ITEM_CHARACTERS]))
+    return len(line.split()) <= ITEM_WORDS and len(line) <= ITEM_CHARACTERS and syllables < ITEM_SYLLABLES
+
+
 def is_list(sample: str) -> bool:
     """Whether a line says nothing about the next: each is a name or a term, or they stand in alphabetical order."""
     lines = [line.strip() for line in sample[:CHARACTERS_TO_JUDGE].split("\n")[:-1] if line.strip()]
     if len(lines) < LEAST_LINES:
         return False
-    short = _share(len(line.split()) <= ITEM_WORDS and len(line) <= ITEM_CHARACTERS for line in lines)
+    short = _share(map(_could_be_an_item, lines))
+    named = _share(len(line.split()) == 1 or line.istitle() for line in lines)  # unlike verse and chat
     punctuated = _share(line.endswith(SENTENCE_PUNCTUATION) for line in lines)
     bare_marks = _share(not any(map(str.isalnum, line)) for line in lines)  # as in prose with a token on each line
-    if short > 0.9 and punctuated < 0.3 and bare_marks < 0.03:
+    if short > 0.9 and named > 0.6 and punctuated < 0.3 and bare_marks < 0.03:
         return True
     starts = [re.sub(r"[\W\d]", "", line[:60].casefold())[:20] for line in lines]  # times and numbers rise in prose too
     rises = [above < below for above, below in itertools.pairwise(starts) if above != below]
@@ -30,9 +37,9 @@ def is_list(sample: str) -> bool:
 
 
 def is_identifiers(sample: str) -> bool:
-    """Whether lines hold several tokens, most of which have a digit, as the items of baskets and playlists do."""
+    """Whether lines hold several tokens, most with a digit or an inner colon, as baskets and playlists do."""
     text = sample[:CHARACTERS_TO_JUDGE]
     tokens = text.split()[:5000]
-    coded = [bool(re.search("[0-9]", token)) and token.isascii() for token in tokens]
+    coded = [bool(re.search(r"[0-9]|\w:\w", token)) and token.isascii() for token in tokens]
     several = len(text.split()) >= 1.5 * sum(bool(line.strip()) for line in text.split("\n"))
     return bool(tokens) and several and _share(coded) > 0.8

@@ -1,4 +1,4 @@
-"""Decides what a table's columns are: its header, and which holds the text, the label, the source or the target.
+"""Decides what a table's columns are: which holds the text, the label, the source or the target.
 
 A column is taken when it has a usual name, or when it is the only one that could serve. Otherwise the user is asked.
 """
@@ -13,16 +13,19 @@ from typing import Protocol
 
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.progress import log
-from w2vrnn.text.reading import labels
 
 TEXT_NAMES = {"text", "document", "sentence", "review", "content", "comment", "message", "리뷰", "내용", "문장", "본문"}
 LABEL_NAMES = {"label", "class", "category", "sentiment", "target", "라벨", "레이블", "분류"}
 PAIR_NAMES = {"source": {"source", "src", "input", "원문"}, "target": {"target", "tgt", "output", "번역문"}}
+WEAK_LABEL_NAMES = {"category", "target", "분류"}  # these may also say what a text is about
+LIKELY_LABEL_NAMES = {"labels", "rating", "stars", "score", "emotion", "polarity", "stance", "intent", "평점", "감정"}
+TITLE_NAMES = {"title", "subject", "headline", "summary", "제목"}
+SPLIT_VALUES = {"train", "training", "test", "dev", "val", "valid", "validation"}
 ID_NAMES = {"id", "idx", "index", "번호"}
 USUAL_NAMES = TEXT_NAMES.union(LABEL_NAMES, ID_NAMES, *PAIR_NAMES.values())
 
-NAME = re.compile(r"[^\W\d][\w.()/#:-]{0,30}(?<!\.)( [\w()/#-]{1,20}){0,2}")
 NUMBER = re.compile(r"[-+]?\d[\d.,]*%?|nan", re.IGNORECASE)
+IDENTIFIER = re.compile(r"[\w-]+")
 DATE = re.compile(r"\d{1,4}[-/.] ?\d{1,2}[-/.] ?\d{1,4}")
 # In a script with spaces, a word has letters, and no digit or mark of an address. Others run words and digits together.
 WORD = re.compile(r"[^\d/@_]*[^\W\d_][^\d/@_]*|.*[\u0e00-\u0eff\u3040-\u30ff\u3130-\u318f\u4e00-\u9fff가-힣].*")
@@ -79,38 +82,30 @@ class Column:
         """Whether it has a few values, again and again."""
         return len(self.values) > len(self.counts) and len(self.counts) <= max(len(self.values) / 2, 2)
 
-    def could_be_named(self, cell: str) -> bool:
-        """A survey names its columns by its questions."""
-        is_question = cell.endswith("?") and self.share(lambda value: value.endswith("?")) < 0.1
-        return is_question or bool(NAME.fullmatch(cell))
+    @property
+    def is_category(self) -> bool:
+        return self.repeats and self.words < 1.5 and self.size < 20 * len(self.counts)
+
+    @property
+    def is_identifiers(self) -> bool:
+        return not (self.repeats or self.is_language) and self.share(IDENTIFIER.fullmatch) == 1
+
+    @property
+    def is_dates(self) -> bool:
+        return self.share(DATE.match) > 0.9
+
+    @property
+    def names_splits(self) -> bool:
+        return bool(self.values) and {value.casefold() for value in self.counts} <= SPLIT_VALUES
+
+    @property
+    def could_be_labels(self) -> bool:
+        return self.repeats and len(self.counts) > 1 and not self.is_dates and not self.names_splits
 
     @property
     def is_attribution(self) -> bool:
         """Whether every cell starts alike, as a licence or an address does."""
         return len(self.values) > 1 and len({value[:6] for value in self.some}) == 1
-
-
-def is_header(row: Sequence[str], below: Sequence[Sequence[str]], known_names: Collection[str]) -> bool:
-    """Whether `row` names the columns of the rows `below`."""
-    cells = {place: " ".join(cell.split()) for place, cell in enumerate(row) if cell.strip()}
-    if len(cells) > 1 and list(cells.values()) == [str(number) for number in range(len(cells))]:
-        return not all(Column(below, place).is_numbers for place in cells)  # as pandas names columns by default
-    below = [other for other in below if other != row]
-    columns = [(cell, Column(below, place)) for place, cell in cells.items()]
-    if not cells or any(NUMBER.fullmatch(cell) for cell in cells.values()):
-        return False
-    if any(cell in column.counts and key(cell) not in known_names for cell, column in columns):
-        return False
-    names = [(cell, column) for cell, column in columns if column.could_be_named(cell)]
-    if any(key(cell) in known_names and column.counts[cell] < 2 for cell, column in columns):
-        return 2 * len(names) >= len(columns) or any(column.is_numbers for _, column in columns)
-    if any(column.is_numbers and not labels.is_never_a_class(cell) for cell, column in names):
-        return True
-    if len(names) < len(columns) or not below:
-        return False
-    if all(" " not in cell and column.share(lambda value: " " in value) > 0.9 for cell, column in names):
-        return True
-    return len(names) > 1 and any(column.repeats or column.share(NAME.fullmatch) < 0.1 for _, column in names)
 
 
 def places_of(table: HasColumns, given: Sequence[str]) -> list[int]:
@@ -140,11 +135,15 @@ def _listing(table: HasColumns) -> str:
 
 
 class Chooser:
-    """Chooses the columns for one command, so that all its tables of one layout are read alike."""
+    """Chooses the columns for one command, so that the same names serve in all its tables."""
 
-    def __init__(self, **given: Sequence[str]) -> None:
-        """`given` has the columns that the user named, if any, for each role: text, label, source or target."""
-        self.given = given
+    def __init__(self, leading_labels: Sequence[Sequence[str]] = (), **given: Sequence[str]) -> None:
+        """`given` has the columns that the user named, if any, for each role: text, label, source or target.
+
+        Where no label is wanted, a line's first word is a column only if all are in one list of `leading_labels`, and
+        some are its first.
+        """
+        self.given, self.leading_labels = given, leading_labels
         self.earlier: dict[tuple[str, ...], dict[str, list[int]]] = {}
 
     @property
@@ -158,9 +157,11 @@ class Chooser:
     def choose(self, table: HasColumns) -> list[list[int]]:
         """The places of each role's columns."""
         layout = tuple(map(key, table.names))
+        for names, roles in self.earlier.items():
+            wanted = [[names[place] for place in places] for places in roles.values()]
+            if all(name and layout.count(name) == 1 for each in wanted for name in each):
+                return [list(map(layout.index, each)) for each in wanted]
         earlier = self.earlier.get(layout)
-        if earlier and any(layout):
-            return list(earlier.values())
         chosen = {role: places_of(table, columns) for role, columns in self.given.items()}
         taken = list(itertools.chain.from_iterable(chosen.values()))
         if len(set(taken)) < len(taken):
@@ -210,25 +211,36 @@ def _fill(table: HasColumns, chosen: dict[str, list[int]]) -> None:
                 take(role, named(names))
         sides = _sides([column for column in free() if column not in named(ID_NAMES)])
         open_roles = [role for role in chosen if not chosen[role]]
-        if len(sides) == len(open_roles):
+        if len(sides) == len(open_roles) and not (len(columns) > 2 and len({side.repeats for side in sides}) > 1):
             for role, column in zip(open_roles, sides):
                 take(role, [column])
         return
 
-    take("label", named(LABEL_NAMES))
+    by_name = [column for column in named(LABEL_NAMES) if not column.names_splits]
+    if by_name != named(WEAK_LABEL_NAMES) or not named(LIKELY_LABEL_NAMES):
+        take("label", by_name)
     prose = _prose(free()) if len(columns) > 1 else columns
-    take("text", [column for column in named(TEXT_NAMES) if column in prose or not prose] or prose)
-    if not named(LABEL_NAMES):
-        others = [column for column in free() if column not in named(ID_NAMES) and column.share(DATE.match) < 0.5]
-        if not chosen["text"]:
-            others = [column for column in others if column not in prose]
-        take("label", [column for column in others if column.repeats and len(column.counts) > 1])
+    take("text", _texts(named({"text"}), named(TEXT_NAMES), prose, named(TITLE_NAMES)))
+    if not by_name:
+        others = [
+            column for column in free() if column not in named(ID_NAMES) and (chosen["text"] or column not in prose)
+        ]
+        take("label", [column for column in others if column.could_be_labels or column in named(LIKELY_LABEL_NAMES)])
+
+
+def _texts(named_text: list[Column], named: list[Column], prose: list[Column], titles: list[Column]) -> list[Column]:
+    """The columns that could be the text. A usual name decides, unless there is other prose than a title."""
+    if named_text and named_text[0].values:
+        return named_text
+    if len(named) != 1:
+        return [column for column in named if column in prose] or prose
+    return named + [column for column in prose if column not in named + titles and 4 * column.size > named[0].size]
 
 
 def _prose(columns: list[Column]) -> list[Column]:
     """The column that has most to say, and any that is not far behind it."""
     best = max((column for column in columns if column.is_language), key=lambda column: column.size, default=None)
-    if best is None or (best.repeats and best.words < 1.5 and best.size < 20 * len(best.counts)):
+    if best is None or best.is_category:
         return []
 
     def rivals(column: Column) -> bool:
@@ -244,7 +256,7 @@ def _sides(columns: list[Column]) -> list[Column]:
     """The columns that could be a source or a target: all but identifiers, and notes after the second."""
     columns = [column for column in columns if column.values]
     if len(columns) > 2 and sum(column.is_language for column in columns) >= 2:
-        columns = [column for column in columns if column.repeats or column.share(str.isdecimal) < 1]
+        columns = [column for column in columns if not column.is_identifiers]
     after_sentences = all(column.is_language and column.words >= 2 for column in columns[:2])
 
     def is_note(column: Column) -> bool:

@@ -1,49 +1,31 @@
 """Tables in text files, as spreadsheets and scripts save them: CSV, TSV, JSON Lines, and `label text` lines."""
 
 import csv
-import itertools
 import json
 import re
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 from pathlib import PurePath
 from typing import NamedTuple
 
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.text.reading import columns, files
+from w2vrnn.text.reading import columns, files, formats, headers
 from w2vrnn.text.reading.columns import Chooser, Column
-from w2vrnn.text.reading.files import HEAD_LINES, TextFile
+from w2vrnn.text.reading.files import HEAD_LINES, Lookahead, TextFile
 from w2vrnn.text.reading.tables import Grid, Records, Row, Table
 
 DELIMITERS = "\t;,|"
 SUFFIXES = {".csv", ".tsv", ".jsonl", ".ndjson"}
 JSON_RECORD = re.compile(r'\s*\{\s*"(?:[^"\\]|\\.)*+"\s*:')
-JSON_DOCUMENT = re.compile(r'\s*(\[\s*\{|\{\n)\s*"')
 QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 OPEN_QUOTE = re.compile(r'(?:^|\t)"(?:[^"]|"")*+$')
+THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 LEAST_ROWS_TO_TELL = 20  # that lines which could be prose have a column of labels
 MOST_LEADING_LABELS = 100
 ROWS_AT_ONCE = 10_000
 
 csv.field_size_limit(2**31 - 1)
-
-
-class Lookahead:
-    """Lines that come in batches. `waiting` holds those that have arrived, and not been taken yet."""
-
-    def __init__(self, batches: Iterator[list[str]]) -> None:
-        self.batches = batches
-        self.waiting: deque[str] = deque()
-
-    def __iter__(self) -> Iterator[str]:
-        while self.waiting or self.peek(1):
-            yield self.waiting.popleft()
-
-    def peek(self, count: int) -> list[str]:
-        while len(self.waiting) < count and (batch := next(self.batches, None)) is not None:
-            self.waiting += batch
-        return list(itertools.islice(self.waiting, count))
 
 
 class Dialect(NamedTuple):
@@ -53,7 +35,7 @@ class Dialect(NamedTuple):
     width: int
     """The commonest."""
     spaced: bool
-    """Whether a space follows the delimiter in the first line that has one, as in prose."""
+    """Whether the first lines use the delimiter as prose does: before a space, or between thousands."""
 
     @property
     def even_rows(self) -> list[list[str]]:
@@ -64,7 +46,7 @@ def open_table(file: TextFile, chooser: Chooser, expected: bool) -> Table | None
     """The file as a table, or None if it is plain text. Where a table is `expected`, less evidence will do."""
     if not file.head:
         return None
-    if JSON_DOCUMENT.match(file.start[:1000]):
+    if formats.JSON_DOCUMENT.match(file.start[:1000]):
         raise W2vrnnError(
             f"{file.name} is one JSON document. Save it as JSON Lines, an object on each line: jq -c '.[]'"
         )
@@ -75,7 +57,7 @@ def open_table(file: TextFile, chooser: Chooser, expected: bool) -> Table | None
     expected = expected or bool(SUFFIXES & set(PurePath(file.name.lower()).suffixes[-2:]))
     dialect = _dialect(file.head, chooser)
     rows: Iterator[Row]
-    if not _is_plain_table(dialect) and _starts_with_labels(file, "label" in chooser.given):
+    if not _is_plain_table(dialect) and _starts_with_labels(file, chooser):
         rows = (Row(number, [*line.split(None, 1), "", ""][:2], line) for number, line in enumerate(lines, 1))
         return Grid(file.name, _batched(rows, lines), chooser, partial(_unsplit, " "), file.patient)
     if not (expected or _is_plain_table(dialect)):
@@ -98,8 +80,8 @@ def _dialect(head: list[str], chooser: Chooser) -> Dialect:
         splittings.append((delimiter, list(reader)))
     dialects = []
     for delimiter, rows in splittings:
-        first = next((line for line in head if delimiter in line), "")
-        spaced = first.count(delimiter) == first.count(delimiter + " ")
+        split_lines = [THOUSANDS.sub("", line) for line in head if delimiter in line]
+        spaced = all(line.count(delimiter) == line.count(delimiter + " ") for line in split_lines[:3])
         dialects.append(Dialect(delimiter, rows, Counter(map(len, rows)).most_common(1)[0][0], spaced))
 
     def merit(dialect: Dialect) -> tuple[bool, float]:
@@ -126,7 +108,7 @@ def _has_names(row: list[str]) -> bool:
     names = row if row[0] else row[1:]  # pandas gives its index no name
     while len(names) > 2 and not names[-1]:
         names = names[:-1]
-    return all(columns.NAME.fullmatch(" ".join(name.split())) for name in names)
+    return all(headers.NAME.fullmatch(" ".join(name.split())) for name in names)
 
 
 def _has_codes(rows: list[list[str]]) -> bool:
@@ -147,19 +129,24 @@ def _is_one_column(dialect: Dialect, chooser: Chooser) -> bool:
     return len(dialect.even_rows) < len(dialect.rows) / 2 or (dialect.delimiter == "," and named and dialect.spaced)
 
 
-def _starts_with_labels(file: TextFile, labels_wanted: bool) -> bool:
+def _starts_with_labels(file: TextFile, chooser: Chooser) -> bool:
     """Whether each line is a label, a space and a text, as in SST-2.
 
-    Sentences and recipes also start with few words or numbers. So a number must be one of a run from 0 or -1, unless
-    labels are wanted; and then a word must be one that the texts themselves hardly use.
+    Sentences and recipes also start with few words or numbers. So unless labels are wanted, they must be the chooser's
+    `leading_labels`; and a word must be one that the texts themselves hardly use.
     """
     lines = [line.split(None, 1) for line in file.start[: files.BLOCK].split("\n")[:-1][:5000] if line.strip()]
     labels, texts = Column(lines, 0), Column(lines, 1)
     if len(labels.counts) > MOST_LEADING_LABELS or not (labels.repeats and texts.is_language):
         return False
+    if "label" not in chooser.given:
+        is_known = any(
+            set(labels.counts) <= set(known) and known[0] in labels.counts for known in chooser.leading_labels
+        )
+        return is_known and len(lines) >= LEAST_ROWS_TO_TELL
     if all(re.fullmatch(r"[-+]?\d{1,3}", label) for label in labels.counts):
-        return labels_wanted or (len(lines) >= LEAST_ROWS_TO_TELL and min(map(int, labels.counts)) in (0, -1))
-    if not labels_wanted or len(labels.counts) > len(lines) / 5:
+        return True
+    if len(labels.counts) > len(lines) / 5:
         return False
     folded = {label.casefold() for label in labels.counts}
     return sum(word in folded for text in texts.values for word in text.casefold().split()) < len(lines) / 20
@@ -213,7 +200,7 @@ def _tab_rows(lines: Lookahead, width: int) -> Iterator[Row]:
             stray = len(cells) == width and all(below.count("\t") == width - 1 for below in lines.peek(1))
             if not stray and (quoted := _quoted_tab_row([line, *lines.peek(HEAD_LINES)], width)):
                 cells, used = quoted
-                more = [lines.waiting.popleft() for _ in range(used - 1)]
+                more = lines.skip(used - 1)
         elif '"' in line:
             cells = [match[1].replace('""', '"') if (match := QUOTED.fullmatch(cell)) else cell for cell in cells]
         yield Row(number, cells, "\n".join([line, *more]) if more else line)

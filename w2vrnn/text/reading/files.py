@@ -4,6 +4,7 @@ import codecs
 import itertools
 import os
 import sys
+from collections import deque
 from collections.abc import Iterable, Iterator
 
 from w2vrnn.drafts import FilePath
@@ -125,6 +126,27 @@ def line_batches(blocks: Iterable[str]) -> Iterator[list[str]]:
 
 def lines(blocks: Iterable[str]) -> Iterator[str]:
     return itertools.chain.from_iterable(line_batches(blocks))
+
+
+class Lookahead:
+    """Lines that come in batches. `waiting` holds those that have arrived, and not been taken yet."""
+
+    def __init__(self, batches: Iterator[list[str]]) -> None:
+        self.batches = batches
+        self.waiting: deque[str] = deque()
+
+    def __iter__(self) -> Iterator[str]:
+        while self.waiting or self.peek(1):
+            yield self.waiting.popleft()
+
+    def peek(self, count: int) -> list[str]:
+        while len(self.waiting) < count and (batch := next(self.batches, None)) is not None:
+            self.waiting += batch
+        return list(itertools.islice(self.waiting, count))
+
+    def skip(self, count: int) -> list[str]:
+        """Takes lines that `peek` has shown."""
+        return [self.waiting.popleft() for _ in range(count)]
 
 
 class TextFile:

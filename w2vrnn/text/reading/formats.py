@@ -28,17 +28,20 @@ SIGNATURES = [
 
 VECTORS = "a file of word vectors. Give it with -m, --embeddings or --init-from"
 VECTOR_HEADER = re.compile(r"(\d+) (\d+)\s*")
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+NUMBER = re.compile(r"[-+]?(\d++(\.\d*+)?|\.\d++)(e[-+]?\d+)?", re.IGNORECASE)
 ARPA = re.compile(r"(?:#.*\n)*+(?:.*\n){0,40}?[ \t]*\\data\\\s*\nngram\s+1\s*=")
 UTF_32_TEXT = re.compile(rb"(?:(?:[ -\xff\t\n\r]\0|.[^\0])\0\0){6}|(?:\0\0(?:\0[ -\xff\t\n\r]|[^\0].)){6}", re.DOTALL)
 XML_PROLOGUE = r"\s*(<\?xml[^>]*>\s*)?(<!--.*?-->\s*)?"
 PAGES = {
-    "a MediaWiki XML dump. Extract its text first, as WikiExtractor does": re.compile(XML_PROLOGUE + "<mediawiki"),
+    "a MediaWiki XML dump. Extract its text first, as WikiExtractor does": re.compile(
+        XML_PROLOGUE + r"<(mediawiki|page>\s*<title>)"
+    ),
     "an HTML page. Extract its text first, for example with pandoc -t plain": re.compile(
-        XML_PROLOGUE + r"<(!doctype html|html|head|body)[\s>]", re.IGNORECASE | re.DOTALL
+        XML_PROLOGUE + r"<(!doctype html|html|head|body|div|table|article)[\s>]", re.IGNORECASE | re.DOTALL
     ),
     "an XML document. Extract its text first": re.compile(r"\s*<\?xml"),
 }
+JSON_DOCUMENT = re.compile(r'\s*(\[\s*\{|\{\n)\s*"')
 QUOTED_TOKEN = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 PRINTED_LIST = re.compile(rf"\[(?:{QUOTED_TOKEN}(?:, ?{QUOTED_TOKEN})*+|\d+(?:, ?\d+)++)?\],?")
 PRINTED_LISTS = "printed lists of tokens, such as ['a', 'b']. Write each as its tokens, with spaces between them"
@@ -86,6 +89,8 @@ def is_vector_file(head: list[str]) -> bool:
         return True
     keys_are_words = not all(NUMBER.fullmatch(row[0]) for row in rows)
     long_fractions = dim >= 8 and max(map(len, fractions), default=0) >= 3
+    if long_fractions and not keys_are_words and "\t" not in head[0]:  # unlike the projector's, these may be tokens
+        return False
     return len(fractions) > len(values) / 2 and (long_fractions or (keys_are_words and len(rows) > 1))
 
 

@@ -37,7 +37,7 @@ def is_never_a_class(label: str) -> bool:
 def missing(labels: Iterable[str], classes: Collection[str] = ()) -> set[str]:
     """Those that stand for no label. `classes` are the meanings that training has found to be classes.
 
-    `none` and its like are classes, unless they are rare or stand among numbers. Nor is a rare word among numbers.
+    `none` and its like are classes, unless they are rare or stand among numbers. Nor is a lone word among numbers.
     """
     counts = Counter(labels)
     meanings = {label: meaning(label) for label in counts}
@@ -45,9 +45,9 @@ def missing(labels: Iterable[str], classes: Collection[str] = ()) -> set[str]:
     words = {label for label in counts.keys() - numbers if meanings[label] not in classes}
     least = max(counts.total() / max(len(counts), 2) / 20, 2)
     rare = {label for label in words if counts[label] < least}
+    lone = {label for label in words if counts[label] == 1}
     doubtful = {label for label in words if meanings[label] in SELDOM_A_CLASS}
     absent = set(filter(is_never_a_class, words))
-    among_numbers = len(numbers) > 1 and counts.keys() == numbers | rare | doubtful | absent
-    if among_numbers and sum(counts[label] for label in rare) < counts.total() / 20:
-        return absent | doubtful | rare
-    return absent | (doubtful if among_numbers else doubtful & rare)
+    if len(numbers) > 1 and counts.keys() == numbers | lone | doubtful | absent and len(lone) < counts.total() / 20:
+        return absent | doubtful | lone
+    return absent | (doubtful & rare)

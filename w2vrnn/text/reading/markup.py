@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from w2vrnn.errors import W2vrnnError, import_extra
 from w2vrnn.text.reading import files
-from w2vrnn.text.reading.files import TextFile
+from w2vrnn.text.reading.files import Lookahead, TextFile
 
 LABEL = "__label__"
 LABEL_TOKEN = re.compile(rf"(?<!\S){LABEL}\S+\s*")
@@ -28,6 +28,8 @@ GUTENBERG_HEADER = re.compile(r"(The )?Project Gutenberg('s| e-?book| e-?text)",
 GUTENBERG_START = re.compile(r"^\*\*\* ?START OF (THE|THIS) PROJECT GUTENBERG", re.IGNORECASE | re.MULTILINE)
 GUTENBERG_END = re.compile(r"\*\*\* ?END OF (THE|THIS) PROJECT GUTENBERG|End of (the )?Project Gutenberg", re.I)
 GUTENBERG_LAST_WORDS = re.compile(r"about new eBooks\.\s*$")
+GUTENBERG_TERMS = re.compile("gutenberg|licen[cs]e|copyright|updated editions|ebook|\\*\\*\\*", re.IGNORECASE)
+MOST_BOILERPLATE_LINES = 600
 
 
 class Markup(NamedTuple):
@@ -63,7 +65,7 @@ def without_labels(line: str) -> str:
 def _subtitles(format: str, file: TextFile) -> Iterator[str]:
     """A line for each cue."""
     pysubs2 = import_extra("pysubs2", f"{file.name} holds subtitles, and reading them")
-    text = "".join(file.blocks)
+    text = "".join(file.blocks).replace("< ", "&lt; ")  # which pysubs2 would take for a tag
     if format == "vtt":  # pysubs2 would add comments, and the names of cues, to the cue before them
         cues = (re.search(f"^{CUE_TIMES}.*", part, re.MULTILINE | re.DOTALL) for part in text.split("\n\n"))
         text = "\n\n".join(cue[0] for cue in cues if cue)
@@ -104,17 +106,40 @@ def _joined_forms(words: list[list[str]]) -> str:
 
 def _book(file: TextFile) -> Iterator[str]:
     """The file may hold several books, and other text between them."""
-    place = "outside"
-    for line in files.lines(file.blocks):
-        if GUTENBERG_START.match(line):
-            place = "book" if line.rstrip().endswith("***") else "start marker"
-        elif place == "start marker":  # a long title wraps it
-            place = "book" if not line.strip() or line.rstrip().endswith("***") else place
-        elif place == "outside" and GUTENBERG_HEADER.match(line):
-            place = "header"
-        elif place == "book" and GUTENBERG_END.match(line):
-            place = "licence"
-        elif place == "licence" and GUTENBERG_LAST_WORDS.search(line):
-            place = "outside"
-        elif place == "book" or (place == "outside" and line.strip()):
+    lines, inside = Lookahead(files.line_batches(file.blocks)), False
+    for line in lines:
+        if not inside and (GUTENBERG_HEADER.match(line) or GUTENBERG_START.match(line)):
+            if length := _header_length([line, *lines.peek(MOST_BOILERPLATE_LINES)]):
+                lines.skip(length - 1)
+                inside = True
+                continue
+        elif inside and GUTENBERG_END.match(line):
+            lines.skip(_licence_length(lines.peek(MOST_BOILERPLATE_LINES)))
+            inside = False
+            continue
+        if inside or line.strip():
             yield line
+
+
+def _header_length(lines: list[str]) -> int:
+    """Up to the end of the start marker, which a long title wraps; or 0 if there is none."""
+    start = next((place for place, line in enumerate(lines) if GUTENBERG_START.match(line)), None)
+    if start is None:
+        return 0
+    ends = (place for place in range(start, min(start + 4, len(lines))) if lines[place].rstrip().endswith("***"))
+    return next(ends, start) + 1
+
+
+def _licence_length(lines: list[str]) -> int:
+    """Of the lines after an end marker, some of which may be other text."""
+    opening = [line for line in lines if line.strip()][:8]
+    if not any(map(GUTENBERG_TERMS.search, opening)):
+        return 0
+    for place, line in enumerate(lines):
+        if GUTENBERG_LAST_WORDS.search(line):
+            return place + 1
+        if GUTENBERG_START.match(line):
+            return place
+    if len(lines) < MOST_BOILERPLATE_LINES:
+        return len(lines)
+    return max(place for place, line in enumerate(lines) if GUTENBERG_TERMS.search(line)) + 1

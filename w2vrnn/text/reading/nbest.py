@@ -11,7 +11,7 @@ from w2vrnn.text.reading.sources import Lines
 
 MOSES_LINE = re.compile(r"\s*\S+ \|\|\|( |$)")
 MOSES_SPAN = re.compile(r" \|\d+-\d+\|")
-KALDI_NAME = re.compile(r"(.+)-[1-9]\d*")
+KALDI_NAME = re.compile(r"(.+)-(0|[1-9]\d*)")
 
 
 class Entry(NamedTuple):
@@ -30,7 +30,9 @@ def read(batches: Iterator[Lines], first_pass: bool) -> Iterator[list[Entry]]:
     while len(first) < 2 and (batch := next(parsed, None)) is not None:
         first += batch
     names = [entry.identifier for entry in first]
-    ranked = all(map(KALDI_NAME.fullmatch, names)) and all(a != b for a, b in itertools.pairwise(names))
+    numbered = sum(bool(KALDI_NAME.fullmatch(name)) for name in names)
+    repeated = sum(above == below for above, below in itertools.pairwise(names))
+    ranked = numbered > 0.9 * len(names) and repeated < 0.1 * len(names)
     for batch in filter(None, itertools.chain([first], parsed)):
         yield list(map(_without_rank, batch)) if ranked else batch
 

@@ -45,6 +45,8 @@ def _text_files(folder: Path, reading: ReadSettings, report: bool) -> list[Path]
     visited = set()
 
     def visit(entry: Path) -> None:
+        if entry.name.startswith(".") and ".w2vrnn-" in entry.name:  # our own lock, or a draft
+            return
         if entry.name.startswith((".", "~$")) or entry.name in ("__MACOSX", "desktop.ini"):
             skipped.append(entry)
         elif entry.is_dir() and entry.resolve() not in visited:
@@ -75,5 +77,9 @@ def _holds_text(path: Path, reading: ReadSettings) -> bool:
         file = TextFile(path, reading.encoding)
     except formats.NotTextError:
         return False
-    what = None if markup.recognise(file) else formats.other_than_prose(file.start, file.head)
-    return what is None or (reading.verbatim and what in formats.PAGES)
+    if markup.recognise(file):
+        return True
+    if what := formats.other_than_prose(file.start, file.head):
+        return reading.verbatim and what in formats.PAGES
+    is_data = formats.are_printed_lists(file.head) or formats.JSON_DOCUMENT.match(file.start[:1000])
+    return reading.verbatim or not is_data

@@ -22,6 +22,7 @@ Item = os.PathLike[str] | str | Sequence[str | int] | Mapping[str, Any]
 Source = FilePath | Iterable[Item]
 """A path, or an iterable of `Path`s (files and folders), strings (lines), token lists and dictionaries (rows)."""
 
+USUAL_LEADING_LABELS = [["0", "1", "2", "3", "4"], ["-1", "0", "1", "+1"]]
 GIVEN_TEXT = "The text"
 AS_IT_IS = "To read it as it is, pass --text-column none."
 
@@ -109,12 +110,12 @@ def _spaced(item: Any) -> str:
     """White space inside a token becomes an underscore, and a whole number its digits."""
     try:
         tokens = list(item)
-        if not all(type(token) is str for token in tokens):
-            tokens = [str(token) if isinstance(token, numbers.Integral) else token for token in tokens]
+        if not isinstance(item, bytes | bytearray) and all(isinstance(token, numbers.Integral) for token in tokens):
+            tokens = list(map(str, tokens))
         line = " ".join(tokens)
     except TypeError as error:
         raise W2vrnnError(
-            f"A corpus holds paths, strings, rows, or lists of strings or whole numbers; not {item!r:.60}."
+            f"A corpus holds paths, strings, rows, or lists of strings or of whole numbers; not {item!r:.60}."
         ) from error
     return line if line.split() == tokens else " ".join("_".join(token.split()) for token in tokens)
 
@@ -144,9 +145,12 @@ def _block(strings: list[str], keep_breaks: bool) -> str:
     return text.replace("\ufeff", "")
 
 
-def line_batches(source: Source, reading: ReadSettings) -> Iterator[Lines]:
-    """Lines for work that answers each one, as soon as they arrive. A string is one line, whatever breaks it holds."""
-    chooser = Chooser(text=reading.text_columns)
+def line_batches(source: Source, reading: ReadSettings, labels: Sequence[str] = ()) -> Iterator[Lines]:
+    """Lines for work that answers each one, as soon as they arrive. A string is one line, whatever breaks it holds.
+
+    If every line of a file starts with one of a classifier's `labels`, that is left out.
+    """
+    chooser = Chooser([labels] if labels else [], text=reading.text_columns)
     for part in _parts(source, reading, chooser, patient=False):
         if isinstance(part, Table):
             for rows, (texts,) in part.read(chooser):
@@ -171,7 +175,7 @@ def read(source: Source, reading: ReadSettings, unit: str = "line") -> Iterator[
 
 def _corpus_parts(source: Source, reading: ReadSettings) -> Iterator[tuple[bool, Iterator[str]]]:
     """Whether each part may be hard-wrapped, and its text without markup."""
-    chooser, told = Chooser(text=reading.text_columns), set()
+    chooser, told = Chooser(USUAL_LEADING_LABELS, text=reading.text_columns), set()
     blocks: Iterator[str]
     for part in _parts(source, reading, chooser, patient=True):
         name, may_be_wrapped = getattr(part, "name", GIVEN_TEXT), isinstance(part, TextFile)

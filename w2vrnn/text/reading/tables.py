@@ -8,12 +8,11 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.text.reading import columns
+from w2vrnn.text.reading import columns, headers
 from w2vrnn.text.reading.columns import Chooser, Column
 from w2vrnn.text.reading.files import HEAD_LINES
 
 SAMPLE_ROWS = 1000
-MOST_TITLE_ROWS = 10
 
 
 class Row(NamedTuple):
@@ -95,7 +94,7 @@ class Records(Table):
 
     def sample(self) -> list[list[str]]:
         values = ([row.cells.get(name) for name in self._keys] for row in self._head)
-        return [["" if isinstance(value, list | dict | bytes) else cell_text(value) for value in row] for row in values]
+        return [["" if isinstance(value, bytes) else cell_text(value) for value in row] for row in values]
 
     def _reader(self, places: Sequence[int], text_places: Collection[int]) -> Callable[[Row], Sequence[str] | None]:
         keys = [self._keys[place] for place in places]
@@ -103,6 +102,8 @@ class Records(Table):
 
     def _value(self, row: Row, name: Any) -> str:
         record = row.cells
+        if None in record:  # where csv.DictReader puts them
+            raise W2vrnnError(f"{self.name}, line {row.line}: the row has more cells than the header. Quote its text.")
         if name not in record:
             spellings = {columns.key(str(each)): each for each in record}
             if columns.key(str(name)) not in spellings:
@@ -134,12 +135,12 @@ class Grid(Table):
         rows = [row.cells for row in self._head[:HEAD_LINES]]
         width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
         self.names = [""] * width
-        if (place := _header_place(rows, width, chooser)) is not None:
+        if (place := headers.header_place(rows, width, chooser)) is not None:
             _, self._header, self.heading = self._head[place]
             self.names = [cell.strip() for cell in self._header]
             del self._head[: place + 1]
         elif width > 1:
-            del self._head[: _title_rows(self._head[: MOST_TITLE_ROWS + 1])]
+            del self._head[: _title_rows(self._head[: headers.MOST_TITLE_ROWS + 1])]
         self._padded_width = len(self.names)
         numbered = [int(column) for column in chooser.wanted if column.isdecimal()]
         while len(self.names) > max([1, *numbered]) and self._is_padding(len(self.names) - 1):
@@ -190,26 +191,4 @@ def _title_rows(rows: list[Row]) -> int:
     if not count:
         return 0
     set_apart = rows[count].line > rows[count - 1].line + 1 and "\n" not in rows[count - 1].cells[0]
-    return count if set_apart or all(row.cells[0].startswith("#") for row in rows[:count]) else 0
-
-
-def _header_place(rows: list[list[str]], width: int, chooser: Chooser) -> int | None:
-    """Rows above a header are a title. They have few cells, unless the header's names are beyond doubt."""
-    filled = [[columns.key(cell) for cell in row if cell.strip()] for row in rows]
-    if wanted := {columns.key(column) for column in chooser.wanted if not column.isdecimal()}:
-        places = [place for place, names in enumerate(filled) if wanted <= set(names)]
-        if places:  # a title may repeat a column's name
-            return next((place for place in places if len(filled[place]) > 1), places[0])
-    known = chooser.known_names
-    usual = Counter(map(len, filled)).most_common(1)[0][0] if rows else 0
-    under_title = True
-    for place, (row, names) in enumerate(zip(rows[: MOST_TITLE_ROWS + 1], filled)):
-        sparse = len(names) + (not row[0].strip()) < min(usual, width) and (len(names) < 2 or not known & set(names))
-        if sparse and len(names) < 2:
-            continue
-        if (under_title or known & set(names)) and columns.is_header(row, rows[place + 1 :], known):
-            below = place + 1  # under a row of headings for groups of columns
-            is_second = below < len(rows) and len(known & set(filled[below])) > len(known & set(names))
-            return below if is_second and columns.is_header(rows[below], rows[below + 1 :], known) else place
-        under_title = under_title and sparse
-    return None
+    return count if set_apart or all(row.cells[0].startswith("# ") for row in rows[:count]) else 0
