@@ -167,7 +167,12 @@ def _unsplit(delimiter: str, row: Row, place: int) -> str:
     """Read again, to keep the spaces after the delimiters."""
     if len(row.cells) <= place + 1:
         return "".join(row.cells[place:])
-    cells = row.cells if delimiter == "\t" else next(csv.reader([str(row.written)], delimiter=delimiter))
+    cells = row.cells
+    if delimiter != "\t":
+        lines = (line + "\n" for line in str(row.written).split("\n"))
+        again = list(csv.reader(lines, delimiter=delimiter))
+        if len(again) == 1 and len(again[0]) == len(cells):  # a quote after a space may have changed its meaning
+            cells = again[0]
     while len(cells) > place + 1 and not cells[-1]:
         cells = cells[:-1]
     return delimiter.join(cells[place:]).lstrip(" ")

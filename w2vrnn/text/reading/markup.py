@@ -28,7 +28,9 @@ GUTENBERG_HEADER = re.compile(r"(The )?Project Gutenberg('s| e-?book| e-?text)",
 GUTENBERG_START = re.compile(r"^\*\*\* ?START OF (THE|THIS) PROJECT GUTENBERG", re.IGNORECASE | re.MULTILINE)
 GUTENBERG_END = re.compile(r"\*\*\* ?END OF (THE|THIS) PROJECT GUTENBERG|End of (the )?Project Gutenberg", re.I)
 GUTENBERG_LAST_WORDS = re.compile(r"about new eBooks\.\s*$")
-GUTENBERG_TERMS = re.compile("gutenberg|licen[cs]e|copyright|updated editions|ebook|\\*\\*\\*", re.IGNORECASE)
+GUTENBERG_TERMS = re.compile(
+    "project gutenberg|gutenberg\\.org|licen[cs]e|copyright|updated editions|ebook|\\*\\*\\*", re.IGNORECASE
+)
 MOST_BOILERPLATE_LINES = 600
 
 
