@@ -15,12 +15,11 @@ import numpy as np
 from lm_use import race
 
 import w2vrnn
-from w2vrnn.checkpoints import Checkpoints
 from w2vrnn.classifier import model as classifiers
 from w2vrnn.classifier.examples import Sequences
 from w2vrnn.classifier.network import RecurrentNetwork
-from w2vrnn.compute import host
 from w2vrnn.compute.backends import backend
+from w2vrnn.compute.cpu import host
 from w2vrnn.compute.threads import available_cores
 from w2vrnn.nn.examples import ExampleJob
 from w2vrnn.nn.settings import Descent, Encoding
@@ -30,6 +29,7 @@ from w2vrnn.seq2seq.network import Network
 from w2vrnn.seq2seq.settings import Seq2seqSettings
 from w2vrnn.seq2seq.training import PairExamples
 from w2vrnn.settings import CheckpointSettings, RunSettings
+from w2vrnn.storage.checkpoints import Checkpoints
 from w2vrnn.text import datasets
 from w2vrnn.text.reading.columns import Chooser
 from w2vrnn.text.reading.examples import read_labelled, read_pairs, read_parallel

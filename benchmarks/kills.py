@@ -15,7 +15,7 @@ from pathlib import Path
 
 from processes import OURS
 
-from w2vrnn import storage
+from w2vrnn.storage import model_file
 from w2vrnn.text import tales
 
 CASES = [
@@ -28,7 +28,7 @@ MODEL, CHECKPOINT = Path("model"), Path("model.checkpoint")
 
 
 def weights(path):
-    return {name: array.tobytes() for name, array in storage.load(path).tensors.items()}
+    return {name: array.tobytes() for name, array in model_file.load(path).tensors.items()}
 
 
 def start(line):

@@ -9,8 +9,7 @@ import time
 
 import numpy as np
 
-from w2vrnn.checkpoints import Checkpoints
-from w2vrnn.compute import host, product
+from w2vrnn.compute.cpu import host, product
 from w2vrnn.compute.memory import aligned_zeros
 from w2vrnn.compute.threads import available_cores, run_parts
 from w2vrnn.lm import presets
@@ -20,6 +19,7 @@ from w2vrnn.nn.cells import CELLS
 from w2vrnn.nn.settings import Descent
 from w2vrnn.nn.training import Trainer
 from w2vrnn.settings import CheckpointSettings, RunSettings
+from w2vrnn.storage.checkpoints import Checkpoints
 from w2vrnn.text.corpus import Corpus
 
 # Words, width, layers, batch, BPTT. Nothing was tuned on the last three.

@@ -16,7 +16,7 @@ import processes
 from lm_step import SHAPES
 
 import w2vrnn
-from w2vrnn.compute import host
+from w2vrnn.compute.cpu import host
 from w2vrnn.text import datasets
 
 TARGETS = {"sample": (5, 5, 5), "perplexity": (2, 1.5, 1), "score": (2, 1.5, 1), "score bfloat16": (1, 1, 1)}

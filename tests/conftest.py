@@ -29,7 +29,7 @@ def pytest_addoption(parser):
 def one_machine(pytestconfig):
     """Whatever the host is, the defaults see two cores with eight CPUs, and float32."""
     with (
-        mock.patch("w2vrnn.compute.host.GAINS_FROM_BFLOAT16", pytestconfig.getoption("--bfloat16")),
+        mock.patch("w2vrnn.compute.cpu.host.GAINS_FROM_BFLOAT16", pytestconfig.getoption("--bfloat16")),
         mock.patch("w2vrnn.compute.threads.available_cores", lambda physical=True: 2 if physical else 8),
     ):
         yield

@@ -16,10 +16,10 @@ import numpy as np
 import test_saved_models as saved
 
 import w2vrnn
-from w2vrnn import storage
 from w2vrnn.embeddings import formats, loading
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.lm import arpa, arpa_lines
+from w2vrnn.ngram import arpa, arpa_lines
+from w2vrnn.storage import model_file
 from w2vrnn.text import codec, vocabulary
 from w2vrnn.text.reading import columns, delimited, examples, files, markup, sources, tables
 from w2vrnn.text.settings import ReadSettings
@@ -91,7 +91,7 @@ def main(target, seconds="180"):
     ]
     logging.disable(logging.WARNING)
     readers = columns, delimited, examples, files, markup, sources, tables
-    for module in formats, loading, arpa, arpa_lines, codec, vocabulary, storage, *readers:
+    for module in formats, loading, arpa, arpa_lines, codec, vocabulary, model_file, *readers:
         for item in vars(module).values():
             for function in vars(item).values() if isinstance(item, type) else [item]:
                 if getattr(function, "__module__", "") == module.__name__ and hasattr(function, "__code__"):

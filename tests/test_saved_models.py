@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import w2vrnn
-from w2vrnn import storage
 from w2vrnn.errors import W2vrnnError
+from w2vrnn.storage import model_file
 
 SAVED = Path(__file__).parent / "saved"
 MODELS = sorted(SAVED.glob("format-*/*.safetensors"))
@@ -43,8 +43,8 @@ def answers(path):
 
 def damage(path, output, rng):
     """Writes the model again with one value of its description, or one tensor, changed."""
-    file = storage.load(path)
-    metadata = json.loads(json.dumps(file.metadata)) | {"kind": file.kind, "format_version": storage.FORMAT_VERSION}
+    file = model_file.load(path)
+    metadata = json.loads(json.dumps(file.metadata)) | {"kind": file.kind, "format_version": model_file.FORMAT_VERSION}
     tensors = {name: array.copy() for name, array in file.tensors.items()}
     if rng.random() < 0.5:
         holder, key = metadata, rng.choice(list(metadata))
@@ -64,7 +64,7 @@ def damage(path, output, rng):
         elif rng.random() < 0.8:
             forms = array[:-1], array[:0], array[..., :0], array[None], array.T, array.astype(np.float64)
             tensors[name] = rng.choice(forms)
-    storage.save_tensors(output, {storage.METADATA_KEY: json.dumps(metadata)}, tensors, overwrite=True)
+    model_file.save_tensors(output, {model_file.METADATA_KEY: json.dumps(metadata)}, tensors, overwrite=True)
 
 
 def is_refused_or_sound(path):
@@ -75,7 +75,7 @@ def is_refused_or_sound(path):
 
 
 def test_the_present_format_has_a_saved_model_of_every_kind():
-    kinds = {w2vrnn.info(path)["kind"] for path in MODELS if path.parent.name == f"format-{storage.FORMAT_VERSION}"}
+    kinds = {w2vrnn.info(path)["kind"] for path in MODELS if path.parent.name == f"format-{model_file.FORMAT_VERSION}"}
     assert kinds == {"embeddings", "lm", "ngram", "classifier", "sequences", "seq2seq"}
 
 
@@ -93,8 +93,8 @@ def test_a_damaged_model_is_refused_or_still_gives_numbers(path):
 
 
 def test_a_weight_that_would_overflow_is_refused():
-    file = storage.load(SAVED / "format-1/lm.safetensors")
-    storage.save("damaged", "lm", file.metadata, file.tensors | {"embedding": file.tensors["embedding"] + 1e38})
+    file = model_file.load(SAVED / "format-1/lm.safetensors")
+    model_file.save("damaged", "lm", file.metadata, file.tensors | {"embedding": file.tensors["embedding"] + 1e38})
     with pytest.raises(W2vrnnError, match="huge"):
         w2vrnn.load_lm("damaged")
 
@@ -104,9 +104,9 @@ def test_a_weight_that_would_overflow_is_refused():
     [("last_words", -1, 10**6), ("children", 3, -5), ("children", -1, 10**6), ("backoffs", 0, np.nan)],
 )
 def test_an_inconsistent_trie_never_reaches_a_kernel(name, at, value):
-    file = storage.load(SAVED / "format-1/ngram.safetensors")
+    file = model_file.load(SAVED / "format-1/ngram.safetensors")
     array = file.tensors[name].copy()
     array[at] = value
-    storage.save("damaged", "ngram", file.metadata, file.tensors | {name: array})
+    model_file.save("damaged", "ngram", file.metadata, file.tensors | {name: array})
     with pytest.raises(W2vrnnError, match="damaged"):
         w2vrnn.load_lm("damaged")

@@ -9,15 +9,16 @@ import pytest
 import safetensors.numpy
 
 import w2vrnn
-from w2vrnn import drafts, progress, storage
+from w2vrnn import progress
 from w2vrnn.errors import W2vrnnError
+from w2vrnn.storage import atomic, model_file
 
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
 def test_a_strided_tensor_is_saved_by_value_and_mapped_back():
-    storage.save("m", "toy", {"note": "한"}, {"t": MATRIX.T})
-    file = storage.load("m", "toy")
+    model_file.save("m", "toy", {"note": "한"}, {"t": MATRIX.T})
+    file = model_file.load("m", "toy")
     assert (file.metadata, file.tensor("t", (3, 2)).tolist()) == ({"note": "한"}, MATRIX.T.tolist())
     assert not file.tensors["t"].flags.writeable
     Path("plain").touch()
@@ -26,7 +27,7 @@ def test_a_strided_tensor_is_saved_by_value_and_mapped_back():
 
 def test_earlier_files_are_kept_as_numbered_backups():
     for text, overwrite in ("first", False), ("second", False), ("third", False), ("fourth", True):
-        with drafts.replacing("m.txt", overwrite) as draft:
+        with atomic.replacing("m.txt", overwrite) as draft:
             draft.write_text(text)
     assert {path.name: path.read_text() for path in Path().iterdir()} == {
         "m.1.txt": "first",
@@ -42,7 +43,7 @@ def test_a_full_disk_leaves_the_earlier_model_intact(monkeypatch):
     Path("m").write_text("earlier")
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(W2vrnnError, match="No space left"):
-        storage.save("m", "toy", {}, {"t": MATRIX}, overwrite=True)
+        model_file.save("m", "toy", {}, {"t": MATRIX}, overwrite=True)
     assert [path.read_text() for path in Path().iterdir()] == ["earlier"]
 
 
@@ -54,9 +55,9 @@ def test_an_unwritable_output_is_refused_before_the_corpus_is_read():
 
 
 def test_each_kind_of_wrong_file_is_told_apart():
-    storage.save("other", "embeddings", {}, {"t": MATRIX})
-    storage.save("newer", "lm", {"format_version": 99}, {})
-    storage.save("hollow", "lm", {}, {})
+    model_file.save("other", "embeddings", {}, {"t": MATRIX})
+    model_file.save("newer", "lm", {"format_version": 99}, {})
+    model_file.save("hollow", "lm", {}, {})
     safetensors.numpy.save_file({"t": MATRIX}, "foreign")
     Path("cut").write_bytes(Path("other").read_bytes()[:-4])
     causes = {
@@ -77,8 +78,8 @@ def test_each_kind_of_wrong_file_is_told_apart():
 )
 def test_a_model_that_contradicts_its_settings_never_reaches_a_kernel(change):
     w2vrnn.train_lm(["a b c"], "lm", hidden=8, max_steps=1)
-    file = storage.load("lm")
-    storage.save("bad", "lm", file.metadata | {"settings": file.metadata["settings"] | change}, file.tensors)
+    file = model_file.load("lm")
+    model_file.save("bad", "lm", file.metadata | {"settings": file.metadata["settings"] | change}, file.tensors)
     with pytest.raises(W2vrnnError, match="damaged"):
         w2vrnn.load_lm("bad")
 
@@ -90,13 +91,13 @@ def test_only_an_abandoned_draft_of_the_same_file_is_removed():
         Path(name, "m").touch()
         for path in (name, f"{name}/m") if name.endswith("old") else ():
             os.utime(path, (0, 0))
-    drafts.check_writable("m")
+    atomic.check_writable("m")
     assert sorted(path.name for path in Path().iterdir()) == names[1:]
 
 
 def test_ctrl_c_waits_for_the_final_save(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: signal.raise_signal(signal.SIGINT))
-    monkeypatch.setattr(drafts, "_sync_folder", lambda folder: None)
+    monkeypatch.setattr(atomic, "_sync_folder", lambda folder: None)
     with pytest.raises(KeyboardInterrupt, match="saved as m"):
         w2vrnn.train_embeddings(["a b c"], "m")
     assert w2vrnn.load_vectors("m").words == ["a", "b", "c"]

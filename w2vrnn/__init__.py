@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from w2vrnn.errors import SettingsError as SettingsError
     from w2vrnn.errors import W2vrnnError as W2vrnnError
     from w2vrnn.lm.evaluation import perplexity as perplexity
-    from w2vrnn.lm.kneser_ney import train_ngram as train_ngram
     from w2vrnn.lm.loading import load_lm as load_lm
     from w2vrnn.lm.sampling import predict as predict
     from w2vrnn.lm.sampling import sample as sample
@@ -29,15 +28,16 @@ if TYPE_CHECKING:
     from w2vrnn.lm.training import train_lm as train_lm
     from w2vrnn.models import export as export
     from w2vrnn.models import info as info
-    from w2vrnn.plots import plot_attention as plot_attention
-    from w2vrnn.plots import plot_training as plot_training
-    from w2vrnn.plots import plot_words as plot_words
+    from w2vrnn.ngram.training import train_ngram as train_ngram
     from w2vrnn.seq2seq.model import compare_translations as compare_translations
     from w2vrnn.seq2seq.model import load_seq2seq as load_seq2seq
     from w2vrnn.seq2seq.model import translate as translate
     from w2vrnn.seq2seq.training import train_seq2seq as train_seq2seq
     from w2vrnn.text.counting import build_vocab as build_vocab
     from w2vrnn.text.datasets import download_dataset as download_dataset
+    from w2vrnn.views.plots import plot_attention as plot_attention
+    from w2vrnn.views.plots import plot_training as plot_training
+    from w2vrnn.views.plots import plot_words as plot_words
 
 __version__ = "0.1.0"
 
@@ -53,7 +53,7 @@ _MODULES = {
     "load_lm": "lm.loading",
     "sample": "lm.sampling",
     "stream_samples": "lm.sampling",
-    "train_ngram": "lm.kneser_ney",
+    "train_ngram": "ngram.training",
     "predict": "lm.sampling",
     "samples": "lm.sampling",
     "filter_lines": "lm.scoring",
@@ -62,14 +62,14 @@ _MODULES = {
     "train_lm": "lm.training",
     "export": "models",
     "info": "models",
-    "plot_training": "plots",
-    "plot_words": "plots",
+    "plot_training": "views.plots",
+    "plot_words": "views.plots",
     "classify": "classifier.model",
     "load_classifier": "classifier.model",
     "load_sequence_model": "classifier.numeric",
     "train_sequence_model": "classifier.numeric",
     "train_classifier": "classifier.training",
-    "plot_attention": "plots",
+    "plot_attention": "views.plots",
     "compare_translations": "seq2seq.model",
     "load_seq2seq": "seq2seq.model",
     "translate": "seq2seq.model",

@@ -6,20 +6,20 @@ import platform
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from w2vrnn import drafts, outputs, storage
 from w2vrnn.compute.threads import thread_count
-from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings import formats
 from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.embeddings.settings import export_format
 from w2vrnn.embeddings.vectors import WordVectors, checked
 from w2vrnn.errors import SettingsError, W2vrnnError
+from w2vrnn.storage import model_file, outputs
+from w2vrnn.storage.paths import FilePath, compression
 from w2vrnn.text.reading import files
 from w2vrnn.text.reading.formats import is_arpa
 from w2vrnn.text.vocabulary import escaped
 
 if TYPE_CHECKING:
-    from w2vrnn.lm.model import LanguageModel
+    from w2vrnn.nn.language_model import LanguageModel
 
 
 def export(
@@ -48,8 +48,8 @@ def export(
 
 
 def _is_ngram_file(path: FilePath) -> bool:
-    if storage.is_model_file(path):
-        return storage.load(path).kind == "ngram"
+    if model_file.is_model_file(path):
+        return model_file.load(path).kind == "ngram"
     return os.path.isfile(path) and is_arpa(_start_of(path))
 
 
@@ -62,14 +62,16 @@ def _start_of(path: FilePath) -> str:
 
 
 def _export_lm(model: Any, output: FilePath, format: str, overwrite: bool) -> list[Path]:
-    from w2vrnn.lm import arpa, loading, ngram, recurrent, torch_export
+    from w2vrnn.lm import loading, recurrent, torch_export
+    from w2vrnn.ngram import arpa
+    from w2vrnn.ngram.model import NgramModel
 
-    if format == "torch" and drafts.compression(output):
+    if format == "torch" and compression(output):
         raise SettingsError("PyTorch cannot open a compressed file. Give a name that ends in .safetensors.")
     if isinstance(model, str | os.PathLike):
         is_lm = _is_ngram_file(model) or info(model)["kind"] == "lm"
         model = loading.as_model(model, {}) if is_lm else None
-    if format == "arpa" and isinstance(model, ngram.NgramModel):
+    if format == "arpa" and isinstance(model, NgramModel):
         arpa.write(model.codec, model.trie, output, overwrite)
     elif format == "torch" and isinstance(model, recurrent.RecurrentModel):
         torch_export.write(model, output, overwrite)
@@ -84,20 +86,21 @@ def info(model: FilePath | None = None) -> dict[str, Any]:
     """A model's settings and history; with no model, what this machine offers."""
     if model is None:
         return _machine()
-    if os.path.isfile(storage.require_path(model)) and not storage.is_model_file(model):
+    if os.path.isfile(model_file.require_path(model)) and not model_file.is_model_file(model):
         if _is_ngram_file(model):
-            from w2vrnn.lm import arpa
+            from w2vrnn.ngram import arpa
 
             codec, trie = arpa.read(model)
             return {"kind": "ARPA", "vocabulary": len(codec.vocabulary), "order": trie.order}
         vectors = load_vectors(model)
         return {"kind": "vectors from another tool", "vocabulary": len(vectors.words), "dim": vectors.dim}
-    file = storage.load(model)
+    file = model_file.load(model)
     return {"kind": file.kind, "bytes": file.path.stat().st_size, **file.metadata}
 
 
 def _machine() -> dict[str, Any]:
-    from w2vrnn.compute import gpu, host, jit
+    from w2vrnn.compute import gpu
+    from w2vrnn.compute.cpu import host, jit
 
     try:
         device = gpu.device_name()

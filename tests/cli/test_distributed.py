@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import w2vrnn
-from w2vrnn import storage
-from w2vrnn.embeddings.distributed import damping
+from w2vrnn.embeddings.word2vec.distributed import damping
+from w2vrnn.storage import model_file
 
 LAUNCHER = shutil.which("mpiexec.gforker", path=sysconfig.get_path("scripts"))
 pytestmark = pytest.mark.skipif(not LAUNCHER, reason="needs the mpich wheel")
@@ -41,8 +41,8 @@ def finish(process, fails=False):
 
 
 def assert_same_weights(first, second, tolerance):
-    for name, array in storage.load(first).tensors.items():
-        np.testing.assert_allclose(storage.load(second).tensors[name], array, atol=tolerance, rtol=0, err_msg=name)
+    for name, array in model_file.load(first).tensors.items():
+        np.testing.assert_allclose(model_file.load(second).tensors[name], array, atol=tolerance, rtol=0, err_msg=name)
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from w2vrnn import storage
+from w2vrnn.storage import model_file
 
 SAVED = Path(__file__).parents[1] / "saved/format-1"
 TEXT = "the king sings\n왕 노래 the queen\nthe queen sings 노래\n"
@@ -78,8 +78,8 @@ def run(cli):
         result = cli(*words, *more, *(["-o", "out", "--overwrite"] if words[0] in WRITERS else []), **options)
         if result.exit_code:
             return result.stderr
-        if storage.is_model_file("out"):
-            return {name: array.tobytes() for name, array in storage.load("out").tensors.items()}
+        if model_file.is_model_file("out"):
+            return {name: array.tobytes() for name, array in model_file.load("out").tensors.items()}
         return Path("out").read_bytes() if Path("out").exists() else result.stdout
 
     return run
@@ -177,9 +177,9 @@ def test_a_stopped_run_resumes_only_as_it_began(run, stop_after, line):
 @pytest.mark.parametrize("line", QUERIES)
 def test_a_wrong_model_file_is_told_apart(run, line):
     command, kind = line.rsplit(" ", 1)
-    file = storage.load(SAVED / f"{kind}.safetensors")
+    file = model_file.load(SAVED / f"{kind}.safetensors")
     Path("cut").write_bytes(file.path.read_bytes()[:-9])
-    storage.save("newer", file.kind, file.metadata | {"format_version": 99}, file.tensors)
+    model_file.save("newer", file.kind, file.metadata | {"format_version": 99}, file.tensors)
     for name, cause in (
         ("cut", "truncated"),
         ("newer", "Upgrade"),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from w2vrnn import storage
+from w2vrnn.storage import model_file
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -27,7 +27,7 @@ def finish(process, input=None, code=0):
 
 
 def tensors(path):
-    return {name: array.tobytes() for name, array in storage.load(path).tensors.items()}
+    return {name: array.tobytes() for name, array in model_file.load(path).tensors.items()}
 
 
 def test_help_needs_no_numpy_and_queries_no_numba():
@@ -56,7 +56,7 @@ def test_it_runs_with_a_racing_damaged_or_unwritable_cache():
     for cache, compiles in ("cache", True), ("cache", False), ("c.txt/cache", True):
         assert ("Compiling" in finish(start("build-vocab", "c.txt", "-o", "v", W2VRNN_CACHE=cache))[1]) == compiles
         assert Path("v").read_text() == "</s> 1\na 2\nb 1\n"
-    assert not list(Path(storage.__file__).parent.rglob("*.nb?"))  # so an install may be read-only
+    assert not list(Path(model_file.__file__).parent.rglob("*.nb?"))  # so an install may be read-only
 
 
 @pytest.mark.parametrize("encoding", ["ascii", "cp949"])
@@ -81,7 +81,9 @@ def test_weights_do_not_depend_on_the_hash_seed(command):
     ("command", "number"), [("train-lm", signal.SIGTERM), ("train-embeddings", signal.SIGINT), ("train-lm", 1)]
 )
 def test_a_signal_leaves_a_checkpoint(command, number):
+    inherited = signal.signal(number, signal.SIG_DFL)  # nohup would hand down an ignored SIGHUP
     process = start(command, "-", "--epochs", "10000000", "-o", "m")
+    signal.signal(number, inherited)
     process.stdin.write("a b c d e f\n" * 100)
     process.stdin.close()
     process.stdin = None

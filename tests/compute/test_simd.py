@@ -1,9 +1,9 @@
 import numpy as np
 from numba import njit
 
-from w2vrnn.compute import simd
-from w2vrnn.compute.host import LANES
-from w2vrnn.compute.jit import OPTIONS
+from w2vrnn.compute.cpu import simd
+from w2vrnn.compute.cpu.host import LANES
+from w2vrnn.compute.cpu.jit import OPTIONS
 
 
 @njit(**OPTIONS)

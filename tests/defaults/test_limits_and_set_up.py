@@ -15,12 +15,13 @@ import numpy as np
 import pytest
 
 import w2vrnn
-from w2vrnn import progress, storage
+from w2vrnn import progress
 from w2vrnn.compute import memory, threads
 from w2vrnn.compute.threads import available_cores
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.lm.recurrent import RecurrentModel
 from w2vrnn.nn.training import Trainer
+from w2vrnn.storage import model_file
 
 ROOT = Path(__file__).parents[2]
 SAVED = ROOT / "tests/saved/format-1"
@@ -56,7 +57,7 @@ def test_a_containers_memory_limit_counts(monkeypatch, write, group, limit):
 
 
 def test_each_cpu_has_its_own_compiled_code():
-    program = "from w2vrnn.compute import jit; print(jit.cache_folder())"
+    program = "from w2vrnn.compute.cpu import jit; print(jit.cache_folder())"
     cpus = [{"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features} for features in ("", "+avx2", "")]
     folders = [subprocess.check_output([sys.executable, "-c", program], env=os.environ | cpu) for cpu in cpus]
     assert folders[0] == folders[2] != folders[1]
@@ -204,5 +205,5 @@ def test_the_help_gives_the_defaults_that_a_command_has(cli, write, command):
 
 
 def stored_words(path):
-    words = storage.load(path).tensors["words"].tobytes().decode().split()
+    words = model_file.load(path).tensors["words"].tobytes().decode().split()
     return [word for word in words if word not in ("<eos>", "<unk>")]

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from w2vrnn.embeddings import sampling, subwords, svd, tables
+from w2vrnn.embeddings import subwords, svd
 from w2vrnn.embeddings.settings import EmbeddingSettings
-from w2vrnn.embeddings.word2vec import Word2Vec, kernels
+from w2vrnn.embeddings.word2vec import kernels, sampling, tables
+from w2vrnn.embeddings.word2vec.training import Word2Vec
 from w2vrnn.settings import RunSettings
 from w2vrnn.text import prepare, purposes
 from w2vrnn.text.settings import TextSettings

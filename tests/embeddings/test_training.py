@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import w2vrnn
-from w2vrnn.embeddings import kernels
 from w2vrnn.embeddings.settings import EmbeddingSettings
-from w2vrnn.embeddings.word2vec import Word2Vec
+from w2vrnn.embeddings.word2vec import kernels
+from w2vrnn.embeddings.word2vec.training import Word2Vec
 from w2vrnn.errors import Interrupted, SettingsError, W2vrnnError
 from w2vrnn.settings import RunSettings
 from w2vrnn.text import prepare, purposes, tales
@@ -158,7 +158,7 @@ def test_checkpoints_move_between_devices(stop_after, devices):
 
 @pytest.mark.gpu
 def test_a_text_too_large_for_the_gpu_streams(monkeypatch):
-    monkeypatch.setattr("w2vrnn.embeddings.gpu.TEXT_SHARE", 0)
+    monkeypatch.setattr("w2vrnn.embeddings.word2vec.gpu.TEXT_SHARE", 0)
     assert right_answers(w2vrnn.train_embeddings(TALES, epochs=5, device="cuda")) >= 6
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import w2vrnn
-from w2vrnn.compute.cpu import CpuOps
+from w2vrnn.compute.cpu.ops import CpuOps
 from w2vrnn.lm.network import Network
 from w2vrnn.lm.recurrent import RecurrentModel
 from w2vrnn.lm.settings import Architecture

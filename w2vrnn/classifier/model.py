@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from w2vrnn import storage
 from w2vrnn.classifier import examples, reports
 from w2vrnn.classifier.network import BagNetwork, Network, RecurrentNetwork
 from w2vrnn.classifier.reports import Report
@@ -15,12 +14,13 @@ from w2vrnn.classifier.settings import ClassifierSettings
 from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.compute.backends import as_asked, backend
 from w2vrnn.compute.threads import per_thread
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.nn.decoding import log_softmax
 from w2vrnn.nn.examples import by_length
 from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings, split_options
+from w2vrnn.storage import model_file
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.codec import Codec, Stored, restore_tokenizer, store_tokenizer
 from w2vrnn.text.reading import labels, markup, sources
 from w2vrnn.text.reading.sources import Source
@@ -144,7 +144,7 @@ class Classifier:
 
     def save(self, path: FilePath, overwrite: bool = False) -> None:
         metadata, tensors = self.reader.stored()
-        storage.save(
+        model_file.save(
             path,
             KIND,
             metadata | {"labels": self.labels} | self.details,
@@ -156,7 +156,7 @@ class Classifier:
 def load_classifier(path: FilePath, **options: Any) -> Classifier:
     """Options: `threads` and `device`."""
     ops = backend(split_options(options, RunSettings)[0], frozen=True)
-    file = storage.load(path, KIND)
+    file = model_file.load(path, KIND)
     settings = file.settings(ClassifierSettings, optional=("embeddings", "init_from", "label_column"))
     with file.reading():
         names, reader = [str(label) for label in file.metadata["labels"]], None

@@ -9,14 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from w2vrnn import storage
 from w2vrnn.classifier import windows
 from w2vrnn.classifier.examples import Sequences
 from w2vrnn.classifier.model import outputs
 from w2vrnn.classifier.network import RecurrentNetwork
 from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.compute.backends import backend
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.nn import tasks
 from w2vrnn.nn.decoding import log_softmax
@@ -24,6 +22,8 @@ from w2vrnn.nn.examples import ExampleJob
 from w2vrnn.nn.settings import Descent, Encoding
 from w2vrnn.nn.tasks import Splits, Task
 from w2vrnn.settings import CheckpointSettings, RunSettings, inherit, split_options
+from w2vrnn.storage import model_file
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.reading import labels
 
 KIND = "sequences"
@@ -119,7 +119,7 @@ class SequenceModel:
 
     def save(self, path: FilePath, overwrite: bool = False) -> None:
         tensors = {"input_scaling": self.input_scaling, "target_scaling": self.target_scaling}
-        storage.save(
+        model_file.save(
             path,
             KIND,
             {"classes": self.classes} | self.details,
@@ -135,7 +135,7 @@ def _network(settings: Encoding, classes: list[Any], target_scaling: np.ndarray)
 def load_sequence_model(path: FilePath, **options: Any) -> SequenceModel:
     """Options: `threads` and `device`."""
     ops = backend(split_options(options, RunSettings)[0], frozen=True)
-    file = storage.load(path, KIND)
+    file = model_file.load(path, KIND)
     settings = file.settings(Encoding)
     with file.reading():
         classes = file.metadata["classes"]

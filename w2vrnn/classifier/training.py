@@ -8,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn import outputs, storage
 from w2vrnn.classifier import examples
 from w2vrnn.classifier.model import BagReader, Classifier, TokenReader, build_network
 from w2vrnn.classifier.network import Network
 from w2vrnn.classifier.reports import Report
 from w2vrnn.classifier.settings import ClassifierSettings
 from w2vrnn.compute.arrays import ArrayOps
-from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.lm import recurrent, starting
@@ -26,6 +24,8 @@ from w2vrnn.nn.settings import Descent
 from w2vrnn.nn.tasks import Splits, TextTask
 from w2vrnn.progress import log
 from w2vrnn.settings import CheckpointSettings, RunSettings, inherit, split_options
+from w2vrnn.storage import model_file, outputs
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text import datasets, prepare, purposes, sequences
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.reading import labels, sources
@@ -72,7 +72,7 @@ class _Start:
             self.settings = inherit(settings, {"dim": self.vectors.dim}, str(settings.embeddings))
             self.base = self.vectors.trained_tokenizer, self.vectors.words[:50_000]
         if settings.init_from:
-            file = storage.load(settings.init_from, recurrent.KIND)
+            file = model_file.load(settings.init_from, recurrent.RecurrentModel.kind)
             architecture, codec = file.settings(Architecture), Codec.restore(file)
             self.settings = inherit(
                 settings,

@@ -23,7 +23,8 @@ from w2vrnn.cli.options import (
     typed_text,
 )
 from w2vrnn.cli.output import print_json, print_ranking
-from w2vrnn.lm.settings import Architecture, NgramSettings, Recipe, Writing
+from w2vrnn.lm.settings import Architecture, Recipe, Writing
+from w2vrnn.ngram.settings import NgramSettings
 from w2vrnn.nn.settings import Descent, Search
 from w2vrnn.settings import CheckpointSettings, ClusterSettings, RunSettings
 from w2vrnn.text import purposes
@@ -86,10 +87,10 @@ def train_ngram(as_json: bool, **options: Any) -> None:
 
     Build an n-gram language model. It is smoothed by interpolated modified Kneser-Ney, as KenLM's are.
     """
-    from w2vrnn.lm import kneser_ney
+    from w2vrnn.ngram import training
 
     with bundled_unless_piped(options):
-        model = kneser_ney.train_ngram(**options)
+        model = training.train_ngram(**options)
     starts = model.trie.order_starts.tolist()
     figures = model.details["training"]
     if as_json:

@@ -99,7 +99,7 @@ def words(as_json: bool, **options: Any) -> None:
 
     Draw a two-dimensional map of words.
     """
-    from w2vrnn import plots
+    from w2vrnn.views import plots
 
     plots.plot_words(**options)
     _wrote([options["output"]], as_json)
@@ -115,7 +115,7 @@ def training(as_json: bool, **options: Any) -> None:
 
     Draw a model's losses by epoch.
     """
-    from w2vrnn import plots
+    from w2vrnn.views import plots
 
     plots.plot_training(**options)
     _wrote([options["output"]], as_json)
@@ -132,7 +132,7 @@ def attention(as_json: bool, **options: Any) -> None:
 
     Draw where in TEXT a sequence-to-sequence model looks as it translates.
     """
-    from w2vrnn import plots
+    from w2vrnn.views import plots
 
     plots.plot_attention(**options)
     _wrote([options["output"]], as_json)

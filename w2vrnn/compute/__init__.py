@@ -1,1 +1,1 @@
-"""Arithmetic: the SIMD type, CPU kernels, threads and the GPU."""
+"""Arithmetic: the reference operations, their CPU and GPU back ends, threads and ranks."""

@@ -18,8 +18,8 @@ def backend(run: RunSettings, precision: str = "float32", frozen: bool = False) 
         from w2vrnn.compute.gpu.ops import GpuOps
 
         return GpuOps(precision != "float32", frozen)
-    from w2vrnn.compute.cpu import CpuOps
-    from w2vrnn.compute.host import GAINS_FROM_BFLOAT16
+    from w2vrnn.compute.cpu.host import GAINS_FROM_BFLOAT16
+    from w2vrnn.compute.cpu.ops import CpuOps
 
     narrow = GAINS_FROM_BFLOAT16 if precision == "auto" else precision == "bfloat16"
     return CpuOps(thread_count(run.threads), narrow, frozen)

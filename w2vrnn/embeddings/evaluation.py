@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.embeddings.questions import fold, read_analogies, read_pairs
 from w2vrnn.embeddings.settings import TOP_WORDS
 from w2vrnn.embeddings.vectors import COSMUL_EPSILON, WordVectors, check_method, unit
 from w2vrnn.errors import SettingsError
+from w2vrnn.storage.paths import FilePath
 
 CANDIDATES_AT_ONCE, QUESTIONS_AT_ONCE = 32_768, 2000
 

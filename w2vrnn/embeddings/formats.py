@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from w2vrnn import drafts
-from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings.settings import EXPORT_FORMATS
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.progress import log
+from w2vrnn.storage import atomic
+from w2vrnn.storage.paths import FilePath, uncompressed_name
 from w2vrnn.text.reading import files, formats
 
 HEADER = re.compile(rb"\s*(\d+)[ \t,;]+(\d+)[ \t,;]*\r?\n")
@@ -187,7 +187,7 @@ def _checked(keys: list[bytes], vectors: np.ndarray, path: FilePath) -> tuple[li
 
 def written_paths(path: FilePath, format: str) -> list[Path]:
     """The projector's labels go beside its vectors."""
-    labels = drafts.uncompressed_name(path).with_suffix(".labels.tsv")
+    labels = uncompressed_name(path).with_suffix(".labels.tsv")
     return [Path(path), labels] if format == "projector" else [Path(path)]
 
 
@@ -203,7 +203,7 @@ def write(
             f"The {format} format cannot hold the key {bad!r}, because of its white space. Nothing was written."
         )
     paths, dim = written_paths(path, format), vectors.shape[1]
-    with drafts.writing(path, overwrite) as file:
+    with atomic.writing(path, overwrite) as file:
         if format.startswith("word2vec"):
             file.write(b"%d %d\n" % (len(words), dim))
         if format == "word2vec-bin":
@@ -214,7 +214,7 @@ def write(
         elif format == "projector":
             template = b"\t".join([b"%.9g"] * dim) + b"\n"
             file.writelines(template % tuple(row.tolist()) for row in vectors)
-            with drafts.replacing(paths[1], overwrite) as labels:
+            with atomic.replacing(paths[1], overwrite) as labels:
                 labels.write_bytes("\n".join([*words, ""]).encode())
         else:
             template = b"%b" + b" %.9g" * dim + b"\n"  # nine digits give a float32 back exactly

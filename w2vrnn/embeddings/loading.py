@@ -4,13 +4,13 @@ import os
 
 import numpy as np
 
-from w2vrnn import storage
-from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings import formats
 from w2vrnn.embeddings.settings import EmbeddingSettings
 from w2vrnn.embeddings.subwords import Subwords
 from w2vrnn.embeddings.vectors import KIND, WordVectors
-from w2vrnn.storage import ModelFile
+from w2vrnn.storage import model_file
+from w2vrnn.storage.model_file import ModelFile
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.codec import Codec, restore_tokenizer, restore_words
 from w2vrnn.text.tokenizers import WordTokenizer
 from w2vrnn.text.vocabulary import FIRST_WORD
@@ -18,13 +18,13 @@ from w2vrnn.text.vocabulary import FIRST_WORD
 
 def load_vectors(path: FilePath) -> WordVectors:
     """Reads our embeddings (memory-mapped) or language models, or a word2vec, GloVe or fastText `.vec` file."""
-    if not os.path.exists(storage.require_path(path)):
-        raise storage.missing(path, "file of vectors")
-    if not storage.is_model_file(path):
+    if not os.path.exists(model_file.require_path(path)):
+        raise model_file.missing(path, "file of vectors")
+    if not model_file.is_model_file(path):
         words, vectors = formats.read(path)
         keys = "".join(words)
         return WordVectors(words, vectors, WordTokenizer(lowercase=keys == keys.lower()))
-    file = storage.load(path, KIND, "lm")
+    file = model_file.load(path, KIND, "lm")
     if file.kind != KIND:
         codec = Codec.restore(file)
         table = file.finite("embedding", (len(codec.vocabulary), None))

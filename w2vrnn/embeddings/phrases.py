@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from w2vrnn.compute.jit import kernel
+from w2vrnn.compute.cpu.jit import kernel
 from w2vrnn.progress import log
 from w2vrnn.text.corpus import SLICE, Corpus, renumber
 from w2vrnn.text.vocabulary import FIRST_WORD, UNK, Vocabulary, most_frequent

@@ -6,9 +6,9 @@ import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.progress import log
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.reading import files, labels
 
 MOST_LINES_ABOVE = 10

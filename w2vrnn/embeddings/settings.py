@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from w2vrnn.drafts import FilePath, uncompressed_name
 from w2vrnn.errors import SettingsError
 from w2vrnn.settings import Settings, setting
+from w2vrnn.storage.paths import FilePath, uncompressed_name
 
 EXPORT_FORMATS = ("word2vec-bin", "word2vec-text", "glove", "projector")
 EXPORT_SUFFIXES = {

@@ -6,7 +6,7 @@ import numpy as np
 
 from w2vrnn import progress
 from w2vrnn.embeddings.settings import EmbeddingSettings
-from w2vrnn.embeddings.tables import keep_chances
+from w2vrnn.embeddings.word2vec.tables import keep_chances
 from w2vrnn.errors import W2vrnnError, import_extra
 from w2vrnn.text.corpus import Corpus, slices
 from w2vrnn.text.vocabulary import EOS

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn import outputs
-from w2vrnn.checkpoints import Checkpoints
 from w2vrnn.compute.gpu import load_cupy
 from w2vrnn.compute.ranks import ALONE, Ranks, joined
-from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings import subwords
-from w2vrnn.embeddings.distributed import DistributedWord2Vec
 from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.embeddings.phrases import join_phrases
 from w2vrnn.embeddings.settings import EmbeddingSettings
 from w2vrnn.embeddings.svd import count_vectors
 from w2vrnn.embeddings.vectors import KIND, WordVectors
-from w2vrnn.embeddings.word2vec import Word2Vec
+from w2vrnn.embeddings.word2vec.distributed import DistributedWord2Vec
+from w2vrnn.embeddings.word2vec.training import Word2Vec
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.settings import CheckpointSettings, ClusterSettings, RunSettings, fill, inherit, split_options
+from w2vrnn.storage import outputs
+from w2vrnn.storage.checkpoints import Checkpoints
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text import datasets, prepare, purposes
 from w2vrnn.text.corpus import Corpus
 from w2vrnn.text.reading import sources
@@ -75,7 +75,7 @@ def trainer_class(run: RunSettings, ranks: Ranks = ALONE) -> Trainer:
     if run.device == "cpu":
         return Word2Vec
     load_cupy()
-    from w2vrnn.embeddings.gpu import GpuWord2Vec
+    from w2vrnn.embeddings.word2vec.gpu import GpuWord2Vec
 
     return GpuWord2Vec
 

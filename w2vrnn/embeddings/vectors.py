@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from w2vrnn import storage
-from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings.settings import ANALOGY_METHODS, TOP
 from w2vrnn.embeddings.subwords import Subwords
 from w2vrnn.errors import SettingsError, W2vrnnError
+from w2vrnn.storage import model_file
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.codec import store_tokenizer
 from w2vrnn.text.reading.blocks import whole_words
 from w2vrnn.text.tokenizers import Tokenizer, WordTokenizer
@@ -210,4 +210,4 @@ class WordVectors:
         if self.subwords:
             metadata["ngram_lengths"] = self.subwords.lengths[0], self.subwords.lengths[-1]
             tensors |= {"ngram_hashes": self.subwords.hashes, "ngram_vectors": self.subwords.vectors}
-        storage.save(path, KIND, metadata, tensors, overwrite)
+        model_file.save(path, KIND, metadata, tensors, overwrite)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from w2vrnn import progress
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError
 from w2vrnn.lm.loading import as_models
 from w2vrnn.lm.mixture import Mixture
-from w2vrnn.lm.model import LanguageModel
 from w2vrnn.lm.settings import Mixing
+from w2vrnn.nn.language_model import LanguageModel
 from w2vrnn.settings import RunSettings, split_options
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text import datasets
 from w2vrnn.text.corpus import Corpus, encode
 from w2vrnn.text.reading.sources import Source

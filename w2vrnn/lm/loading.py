@@ -4,17 +4,17 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from w2vrnn import storage
 from w2vrnn.compute.backends import as_asked, backend
 from w2vrnn.compute.threads import thread_count
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError
-from w2vrnn.lm import arpa, ngram, recurrent
-from w2vrnn.lm.model import LanguageModel
-from w2vrnn.lm.ngram import NgramModel
 from w2vrnn.lm.recurrent import RecurrentModel
+from w2vrnn.ngram import arpa
+from w2vrnn.ngram.model import NgramModel
+from w2vrnn.nn.language_model import LanguageModel
 from w2vrnn.nn.settings import Descent
 from w2vrnn.settings import RunSettings, split_options
+from w2vrnn.storage import model_file
+from w2vrnn.storage.paths import FilePath
 
 
 def load_lm(path: FilePath, *, precision: str = "float32", **options: Any) -> LanguageModel:
@@ -43,10 +43,10 @@ def as_models(
             return NgramModel(each.codec, each.trie, thread_count(run.threads), each.details) if run.threads else each
         if isinstance(each, LanguageModel):
             return each
-        if os.path.exists(storage.require_path(each)) and not storage.is_model_file(each):
+        if os.path.exists(model_file.require_path(each)) and not model_file.is_model_file(each):
             return NgramModel(*arpa.read(each), thread_count(run.threads))
-        file = storage.load(each, recurrent.KIND, ngram.KIND)
-        if file.kind == ngram.KIND:
+        file = model_file.load(each, RecurrentModel.kind, NgramModel.kind)
+        if file.kind == NgramModel.kind:
             return NgramModel.restore(file, thread_count(run.threads))
         return RecurrentModel.restore(file, backend(run, precision, frozen=True))
 

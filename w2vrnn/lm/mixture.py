@@ -9,9 +9,9 @@ from w2vrnn import progress
 from w2vrnn.compute.threads import one_blas_thread
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.lm import adaptation
-from w2vrnn.lm.model import LanguageModel
 from w2vrnn.lm.recurrent import RecurrentModel
 from w2vrnn.lm.settings import Mixing
+from w2vrnn.nn.language_model import LanguageModel
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.corpus import IdStore, encode, slices
 from w2vrnn.text.holdout import text_overlap

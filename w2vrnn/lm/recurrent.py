@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn import storage
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs
 from w2vrnn.compute.threads import per_thread
-from w2vrnn.drafts import FilePath
-from w2vrnn.lm.model import LanguageModel
 from w2vrnn.lm.network import Network
 from w2vrnn.lm.settings import Architecture
-from w2vrnn.storage import ModelFile
+from w2vrnn.nn.language_model import LanguageModel
+from w2vrnn.storage import model_file
+from w2vrnn.storage.model_file import ModelFile
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.vocabulary import EOS, UNK
 
-KIND = "lm"
 TOKENS_PER_PASS, MOST_STREAMS, LINES_WINDOW = 1024, 32, 1 << 16
 
 
@@ -81,6 +80,8 @@ class _Workspace:
 class RecurrentModel(LanguageModel):
     """`details` holds the settings and the history of its training."""
 
+    kind = "lm"
+
     def __init__(self, codec: Codec, network: Network, ops: ArrayOps, details: dict[str, Any]) -> None:
         self.codec, self.network, self.ops, self.details = codec, network, ops, details
         self.independent_lines = has_independent_lines(details)
@@ -98,8 +99,8 @@ class RecurrentModel(LanguageModel):
 
     def save(self, path: FilePath, overwrite: bool = False) -> None:
         metadata, tensors = self.codec.stored()
-        storage.save(
-            path, KIND, metadata | self.details, tensors | self.network.parameters.on_host(self.ops), overwrite
+        model_file.save(
+            path, self.kind, metadata | self.details, tensors | self.network.parameters.on_host(self.ops), overwrite
         )
 
     def start(self, count: int) -> Array:

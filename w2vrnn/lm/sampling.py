@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError
 from w2vrnn.lm.loading import as_model
-from w2vrnn.lm.model import LanguageModel
 from w2vrnn.lm.recurrent import RecurrentModel
 from w2vrnn.lm.settings import Writing
 from w2vrnn.nn import decoding
 from w2vrnn.nn.decoding import State
+from w2vrnn.nn.language_model import LanguageModel
 from w2vrnn.nn.settings import Search
 from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings, split_options
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.vocabulary import EOS, UNK
 
 

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from w2vrnn.drafts import FilePath
 from w2vrnn.lm.evaluation import exponential
 from w2vrnn.lm.loading import as_models
 from w2vrnn.lm.mixture import Mixture
-from w2vrnn.lm.model import LanguageModel
 from w2vrnn.lm.settings import UNKNOWN_PENALTY, Mixing, Rescoring, Scoring
+from w2vrnn.nn.language_model import LanguageModel
 from w2vrnn.settings import RunSettings, split_options
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.numbering import LINE_END, UNSEEN
 from w2vrnn.text.reading import nbest, sources
 from w2vrnn.text.reading.sources import Source

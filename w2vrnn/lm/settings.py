@@ -6,7 +6,6 @@ from w2vrnn.errors import SettingsError
 from w2vrnn.nn.settings import CELL_NAMES, MAX_LAYERS, MAX_WIDTH, PRESET, PRESETS, Search
 from w2vrnn.settings import Settings, setting
 
-MAX_ORDER = 64
 UNKNOWN_PENALTY = 7  # an unknown word is then one of ten million that share the probability of <unk>
 
 
@@ -79,11 +78,6 @@ class Recipe(Settings):
             return [Search(float(each)).temperature for each in (self.epoch_samples or "").split(",") if each]
         except ValueError as error:
             raise SettingsError("--epoch-samples takes temperatures between commas, such as 0.5,1.") from error
-
-
-@dataclass(frozen=True)
-class NgramSettings(Settings):
-    order: int = setting(5, "Tokens in the longest n-grams.", at_least=1, at_most=MAX_ORDER)
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from w2vrnn import storage
 from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.embeddings.settings import EmbeddingSettings
 from w2vrnn.embeddings.vectors import WordVectors
-from w2vrnn.embeddings.word2vec import Word2Vec
+from w2vrnn.embeddings.word2vec.training import Word2Vec
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.lm import recurrent
 from w2vrnn.lm.network import Network
@@ -16,6 +15,7 @@ from w2vrnn.lm.presets import Plan
 from w2vrnn.lm.settings import Architecture, Recipe
 from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings, inherit, seconds
+from w2vrnn.storage import model_file
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.corpus import Corpus
 from w2vrnn.text.prepare import Base, if_agreed
@@ -41,7 +41,7 @@ class Start:
         if self.vectors:
             self.architecture = inherit(self.architecture, {"dim": self.vectors.dim}, recipe.embeddings)
         if recipe.init_from:
-            file = storage.load(recipe.init_from, recurrent.KIND)
+            file = model_file.load(recipe.init_from, recurrent.RecurrentModel.kind)
             self.architecture = inherit(self.architecture, vars(file.settings(Architecture)), recipe.init_from)
             self.codec = Codec.restore(file)
             self.weights = recurrent.read_weights(file, self.codec)

@@ -4,10 +4,10 @@ import json
 
 import numpy as np
 
-from w2vrnn import storage
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.lm.recurrent import RecurrentModel
+from w2vrnn.storage import model_file
+from w2vrnn.storage.paths import FilePath
 
 
 def write(model: RecurrentModel, path: FilePath, overwrite: bool = False) -> None:
@@ -38,4 +38,4 @@ def write(model: RecurrentModel, path: FilePath, overwrite: bool = False) -> Non
         "independent_lines": model.independent_lines,
     }
     header = {"format": "pt", "config": json.dumps(config), "vocabulary": json.dumps(model.codec.vocabulary.words)}
-    storage.save_tensors(path, header, tensors, overwrite)
+    model_file.save_tensors(path, header, tensors, overwrite)

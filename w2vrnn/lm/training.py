@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn import outputs
-from w2vrnn.checkpoints import Checkpoints
 from w2vrnn.compute.backends import backend
 from w2vrnn.compute.ranks import joined
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.lm import evaluation, presets
 from w2vrnn.lm.job import LanguageModelJob
 from w2vrnn.lm.mixture import Mixture
 from w2vrnn.lm.presets import Plan
-from w2vrnn.lm.recurrent import KIND, RecurrentModel
+from w2vrnn.lm.recurrent import RecurrentModel
 from w2vrnn.lm.settings import Architecture, Mixing, Recipe
 from w2vrnn.lm.starting import Start
 from w2vrnn.nn.settings import Descent
 from w2vrnn.nn.training import Trainer
 from w2vrnn.progress import log
 from w2vrnn.settings import CheckpointSettings, ClusterSettings, RunSettings, split_options
+from w2vrnn.storage import outputs
+from w2vrnn.storage.checkpoints import Checkpoints
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text import datasets, holdout, prepare, purposes
 from w2vrnn.text.corpus import Corpus, encode, fingerprint, slices
 from w2vrnn.text.reading import sources
@@ -118,7 +118,7 @@ def train_lm(
     architecture, recipe, descent, text, saving, cluster, run = split_options(
         options, Architecture, Recipe, Descent, TextSettings, CheckpointSettings, ClusterSettings, RunSettings
     )
-    starts = recipe.vector_file, outputs.unless_continued(recipe.init_from, KIND), text.vocab
+    starts = recipe.vector_file, outputs.unless_continued(recipe.init_from, RecurrentModel.kind), text.vocab
     inputs = sources.named_files(text, corpus, valid, test, *starts)
     with joined(cluster.distributed) as ranks, outputs.claimed_for_model(None if ranks.rank else output, inputs):
         run = ranks.fitted(run)

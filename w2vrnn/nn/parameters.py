@@ -10,7 +10,7 @@ import numpy as np
 
 from w2vrnn.compute.arrays import Array, ArrayOps
 from w2vrnn.compute.memory import aligned_zeros, round_up
-from w2vrnn.storage import ModelFile
+from w2vrnn.storage.model_file import ModelFile
 
 ALIGNMENT = 64
 

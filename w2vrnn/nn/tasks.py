@@ -9,16 +9,16 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from w2vrnn import outputs
-from w2vrnn.checkpoints import Checkpoints
 from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.compute.backends import backend
-from w2vrnn.drafts import FilePath
 from w2vrnn.nn.examples import ExampleJob, ExampleNetwork, Examples, complete
 from w2vrnn.nn.settings import Descent, Encoding
 from w2vrnn.nn.training import Trainer
 from w2vrnn.progress import log
 from w2vrnn.settings import CheckpointSettings, RunSettings
+from w2vrnn.storage import outputs
+from w2vrnn.storage.checkpoints import Checkpoints
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text import holdout
 
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from w2vrnn import progress
-from w2vrnn.checkpoints import Checkpoints
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs
 from w2vrnn.compute.ranks import ALONE, Ranks
 from w2vrnn.compute.threads import one_blas_thread
@@ -22,7 +21,8 @@ from w2vrnn.nn.parameters import Parameters
 from w2vrnn.nn.settings import Descent
 from w2vrnn.progress import StopRequest
 from w2vrnn.settings import seconds
-from w2vrnn.storage import ModelFile
+from w2vrnn.storage.checkpoints import Checkpoints
+from w2vrnn.storage.model_file import ModelFile
 
 MAY_CHANGE = "time_limit", "epoch_samples"  # between a run and its resumption
 WARM_UP_STEPS = 100

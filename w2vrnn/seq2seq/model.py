@@ -9,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn import progress, storage
+from w2vrnn import progress
 from w2vrnn.compute.arrays import Array, ArrayOps
 from w2vrnn.compute.backends import as_asked, backend
 from w2vrnn.compute.threads import one_blas_thread, per_thread
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError, W2vrnnError, import_extra
 from w2vrnn.nn import decoding
 from w2vrnn.nn.encoder import layout
@@ -23,7 +22,9 @@ from w2vrnn.nn.settings import Search
 from w2vrnn.seq2seq.network import Memory, Network
 from w2vrnn.seq2seq.settings import Seq2seqSettings
 from w2vrnn.settings import RunSettings, split_options
-from w2vrnn.storage import ModelFile
+from w2vrnn.storage import model_file
+from w2vrnn.storage.model_file import ModelFile
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.reading import sources
 from w2vrnn.text.reading.examples import read_parallel
@@ -164,7 +165,7 @@ class Seq2seq(decoding.Stepper):
         tensors |= {
             f"source.{name}": array for name, array in source_tensors.items()
         } | self.network.parameters.on_host(self.ops)
-        storage.save(
+        model_file.save(
             path, KIND, metadata | {"source": source, "stretch": self.stretch} | self.details, tensors, overwrite
         )
 
@@ -172,7 +173,7 @@ class Seq2seq(decoding.Stepper):
 def load_seq2seq(path: FilePath, **options: Any) -> Seq2seq:
     """Options: `threads` and `device`."""
     ops = backend(split_options(options, RunSettings)[0], frozen=True)
-    file = storage.load(path, KIND)
+    file = model_file.load(path, KIND)
     with file.reading():
         tensors = {
             name.removeprefix("source."): array for name, array in file.tensors.items() if name.startswith("source.")

@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn import outputs
 from w2vrnn.compute.arrays import ArrayOps
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.nn.examples import ExampleJob, padded
 from w2vrnn.nn.settings import Descent
@@ -24,6 +22,8 @@ from w2vrnn.seq2seq.model import Agreement, Seq2seq, compare_translations, encod
 from w2vrnn.seq2seq.network import Network
 from w2vrnn.seq2seq.settings import PairSettings, Seq2seqSettings
 from w2vrnn.settings import CheckpointSettings, RunSettings, split_options
+from w2vrnn.storage import outputs
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text import datasets, purposes, sequences, tasks
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.reading import sources

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn.storage import ModelFile
+from w2vrnn.storage.model_file import ModelFile
 from w2vrnn.text.settings import UNITS
 from w2vrnn.text.tokenizers import TOKENIZERS, Tokenizer
 from w2vrnn.text.vocabulary import EOS_WORD, FIRST_WORD, UNK_WORD, Vocabulary, pack_words, unpack_words

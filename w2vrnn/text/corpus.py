@@ -12,7 +12,7 @@ from typing import IO
 import numpy as np
 
 from w2vrnn import progress
-from w2vrnn.compute.jit import cache_root
+from w2vrnn.compute.cpu.jit import cache_root
 from w2vrnn.compute.memory import require_memory
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.text.codec import Codec

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from w2vrnn import outputs
-from w2vrnn.drafts import FilePath
 from w2vrnn.settings import split_options
+from w2vrnn.storage import outputs
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text import datasets, prepare, purposes
 from w2vrnn.text.reading import sources
 from w2vrnn.text.reading.sources import Source

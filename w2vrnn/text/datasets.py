@@ -13,9 +13,10 @@ from typing import Any
 
 import platformdirs
 
-from w2vrnn import drafts, progress
+from w2vrnn import progress
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.progress import log
+from w2vrnn.storage import atomic
 from w2vrnn.text import tales, tasks
 from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.settings import ReadSettings, TextSettings
@@ -105,8 +106,8 @@ def download_dataset(name: str) -> dict[str, Path]:
             if not path.exists():
                 pairs = [("source", "target"), *tasks.split(dataset.task, role)] if dataset.task else []
                 lines = tales.split(dataset.grammar, role) if dataset.grammar else map("\t".join, pairs)
-                with drafts.replacing(path) as draft:
-                    draft.write_text("\n".join([*lines, ""]), "utf-8", newline="\n")
+                with atomic.replacing(path) as temporary:
+                    temporary.write_text("\n".join([*lines, ""]), "utf-8", newline="\n")
         return paths
     return {role: dataset.fetch(role) for role in dataset.files}
 
@@ -135,17 +136,17 @@ def _download(file: DataFile, path: Path) -> Path:
         raise W2vrnnError(f"{file.name} has no public download. Put a copy at {path}.")
     log.info("Downloading %s", file.url)
     pooch.get_logger().setLevel("WARNING")
-    with drafts.replacing(path) as draft, progress.task(file.name, None, "bytes") as task:
+    with atomic.replacing(path) as temporary, progress.task(file.name, None, "bytes") as task:
         try:
             downloader = pooch.HTTPDownloader(progressbar=_DownloadProgress(task), timeout=30, chunk_size=1 << 16)
             part = file.name + ".part"
-            store = pooch.Pooch(draft.parent, "", {part: file.checksum}, {part: file.url}, retry_if_failed=RETRIES)
+            store = pooch.Pooch(temporary.parent, "", {part: file.checksum}, {part: file.url}, retry_if_failed=RETRIES)
             got = store.fetch(part, downloader=downloader)
             if file.zipped:
                 with zipfile.ZipFile(got) as archive:
-                    archive.extract(file.name, draft.parent)
+                    archive.extract(file.name, temporary.parent)
             else:
-                os.replace(got, draft)
+                os.replace(got, temporary)
         except (OSError, ValueError, KeyError, zipfile.BadZipFile) as error:
             cause = "its checksum is wrong" if type(error) is ValueError else str(error)[:200]
             raise W2vrnnError(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from w2vrnn.compute.jit import kernel
+from w2vrnn.compute.cpu.jit import kernel
 from w2vrnn.text.reading import files
 from w2vrnn.text.reading.blocks import whole_words
 from w2vrnn.text.tokenizers import CharTokenizer, Tokenizer

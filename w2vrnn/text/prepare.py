@@ -6,9 +6,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from w2vrnn import storage
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.progress import log
+from w2vrnn.storage import model_file
 from w2vrnn.text import genres
 from w2vrnn.text.codec import Codec, restore_tokenizer, restore_words
 from w2vrnn.text.corpus import Corpus, Encoder, GrowingIndex, require_mostly_known
@@ -71,8 +71,8 @@ def prepare(source: Source, settings: TextSettings, purpose: Purpose, base: Base
     tokenizer, inherited = base or (None, [])
     if tokenizer:
         _require_agreement(tokenizer, settings)
-    elif settings.vocab and storage.is_model_file(settings.vocab):
-        tokenizer = if_agreed(restore_tokenizer(storage.load(settings.vocab)), settings)
+    elif settings.vocab and model_file.is_model_file(settings.vocab):
+        tokenizer = if_agreed(restore_tokenizer(model_file.load(settings.vocab)), settings)
     text = _Text(source, settings, tokenizer)
     size = len(text.sample)
     min_count = purpose.min_counts[(size > TINY_CHARACTERS) + (size > SMALL_CHARACTERS)]
@@ -108,7 +108,7 @@ def _listed_words(path: str | None) -> list[str]:
     """The words of one of our models, or of a vocabulary file."""
     if not path:
         return []
-    words = restore_words(storage.load(path)) if storage.is_model_file(path) else read_words(path)
+    words = restore_words(model_file.load(path)) if model_file.is_model_file(path) else read_words(path)
     if not set(words) - RESERVED.keys():
         raise W2vrnnError(f"{path} lists no words.")
     return words

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from w2vrnn import drafts
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
+from w2vrnn.storage import atomic
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.reading import files
 
 EOS, UNK = 0, 1
@@ -38,7 +38,7 @@ class Vocabulary:
 
     def save(self, path: FilePath, overwrite: bool = False) -> None:
         """Writes `word count` lines. The first is `</s>`, as word2vec.c requires."""
-        with drafts.writing(path, overwrite) as file:
+        with atomic.writing(path, overwrite) as file:
             file.write(f"</s> {self.counts[EOS]}\n".encode())
             rows = zip(self.words[FIRST_WORD:], self.counts[FIRST_WORD:].tolist())
             file.writelines(f"{escaped(word)} {n}\n".encode() for word, n in rows)

@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.reading import files, formats, labels, markup, paths, sources
 from w2vrnn.text.reading.columns import Chooser
 from w2vrnn.text.reading.files import TextFile

@@ -7,8 +7,8 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.reading import formats
 
 BLOCK = 1 << 20

@@ -6,10 +6,10 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from w2vrnn import outputs
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.progress import log
+from w2vrnn.storage import outputs
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.reading import formats, markup, sheets
 from w2vrnn.text.reading.files import TextFile
 from w2vrnn.text.settings import ReadSettings
@@ -45,7 +45,7 @@ def _text_files(folder: Path, reading: ReadSettings, report: bool) -> list[Path]
     visited = set()
 
     def visit(entry: Path) -> None:
-        if entry.name.startswith(".") and ".w2vrnn-" in entry.name:  # our own lock, or a draft
+        if entry.name.startswith(".") and ".w2vrnn-" in entry.name:  # our own lock, or a temporary
             return
         if entry.name.startswith((".", "~$")) or entry.name in ("__MACOSX", "desktop.ini"):
             skipped.append(entry)

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Iterator
 from pathlib import Path
 
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError, import_extra
 from w2vrnn.progress import log
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.reading.columns import Chooser
 from w2vrnn.text.reading.tables import Grid, Records, Row, Table, cell_text
 

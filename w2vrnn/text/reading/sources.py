@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.progress import log
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.reading import delimited, files, formats, markup, paragraphs, paths, sheets
 from w2vrnn.text.reading.columns import Chooser
 from w2vrnn.text.reading.files import TextFile

@@ -9,8 +9,8 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from w2vrnn.compute.jit import helper
-from w2vrnn.compute.simd import I32, Builder, Value, emit_address, emit_call
+from w2vrnn.compute.cpu.jit import helper
+from w2vrnn.compute.cpu.simd import I32, Builder, Value, emit_address, emit_call
 
 SPINS = 2000
 SPACING = 16  # counters on cache lines of their own

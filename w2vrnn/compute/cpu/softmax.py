@@ -6,10 +6,10 @@ on the way back. Block b holds words b * width onwards, as an (N, width) matrix.
 
 import numpy as np
 
-from w2vrnn.compute.host import LANES
-from w2vrnn.compute.jit import kernel
-from w2vrnn.compute.product import BLOCK_ROWS, Flat, multiply, pack, panel_count, panel_size
-from w2vrnn.compute.simd import exp, lane_max, lane_sum, load, load_some, maximum, splat, store, store_some
+from w2vrnn.compute.cpu.host import LANES
+from w2vrnn.compute.cpu.jit import kernel
+from w2vrnn.compute.cpu.product import BLOCK_ROWS, Flat, multiply, pack, panel_count, panel_size
+from w2vrnn.compute.cpu.simd import exp, lane_max, lane_sum, load, load_some, maximum, splat, store, store_some
 
 ABSENT = -1e30
 GRADIENT_ROWS = 256  # a whole number of packed vectors, in either precision

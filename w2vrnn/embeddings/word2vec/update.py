@@ -17,9 +17,9 @@ import math
 
 import numpy as np
 
-from w2vrnn.compute.host import LANES
-from w2vrnn.compute.jit import helper, inline
-from w2vrnn.compute.simd import (
+from w2vrnn.compute.cpu.host import LANES
+from w2vrnn.compute.cpu.jit import helper, inline
+from w2vrnn.compute.cpu.simd import (
     Vector,
     exp,
     load,
@@ -31,7 +31,7 @@ from w2vrnn.compute.simd import (
     store,
     store_lane_sums,
 )
-from w2vrnn.embeddings.sampling import GROUP, SLOTS, u64
+from w2vrnn.embeddings.word2vec.sampling import GROUP, SLOTS, u64
 
 LINE = 16  # floats in a cache line
 GROUPS_AHEAD = 2  # how early output rows are prefetched

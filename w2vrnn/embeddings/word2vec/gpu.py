@@ -10,9 +10,9 @@ from cupyx import jit
 from w2vrnn.compute import formulas
 from w2vrnn.compute.arrays import Array
 from w2vrnn.compute.gpu.kernels import WARP, WHOLE_WARP, device_rawkernel, rawkernel, warp_sum
-from w2vrnn.embeddings import tables
 from w2vrnn.embeddings.settings import EmbeddingSettings
-from w2vrnn.embeddings.word2vec import Word2Vec
+from w2vrnn.embeddings.word2vec import tables
+from w2vrnn.embeddings.word2vec.training import Word2Vec
 from w2vrnn.errors import SettingsError
 from w2vrnn.settings import RunSettings
 from w2vrnn.text.corpus import Corpus

@@ -1,30 +1,18 @@
 """Estimating an interpolated modified Kneser-Ney model (Chen and Goodman, 1998), as KenLM does."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from w2vrnn import outputs, progress
-from w2vrnn.compute.jit import kernel
-from w2vrnn.compute.memory import require_memory
-from w2vrnn.compute.threads import run_parts, share, thread_count
-from w2vrnn.drafts import FilePath
+from w2vrnn import progress
+from w2vrnn.compute.cpu.jit import kernel
+from w2vrnn.compute.threads import run_parts, share
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.lm.ngram import MAX_NGRAMS, NgramModel, Trie
-from w2vrnn.lm.settings import NgramSettings
-from w2vrnn.settings import RunSettings, split_options
-from w2vrnn.text import datasets, prepare, purposes
-from w2vrnn.text.corpus import Corpus
-from w2vrnn.text.reading import sources
-from w2vrnn.text.reading.sources import Source
-from w2vrnn.text.settings import TextSettings
+from w2vrnn.ngram.trie import MAX_NGRAMS, Trie
 from w2vrnn.text.vocabulary import EOS
 
 FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
-BYTES_PER_TOKEN_AND_ORDER = 12  # with few repeated n-grams, it takes twice that
 
 
 @dataclass
@@ -205,29 +193,3 @@ def estimate(ids: np.ndarray, words: int, order: int, threads: int) -> Trie:
     return Trie(
         joined[0], np.log(joined[1], out=joined[1]), np.log(joined[2], out=joined[2]), joined[3], np.array(starts)
     )
-
-
-def _require_room(corpus: Corpus, order: int) -> None:
-    if len(corpus.ids) > MAX_NGRAMS:
-        raise W2vrnnError(f"An n-gram model is built from at most {MAX_NGRAMS:,} tokens. Use a part of the text.")
-    size = BYTES_PER_TOKEN_AND_ORDER * len(corpus.ids) * order
-    require_memory(size, "This model", "Lower --order, or use a part of the text.")
-
-
-def train_ngram(
-    corpus: Source | None = None, output: FilePath | None = None, *, overwrite: bool = False, **options: Any
-) -> NgramModel:
-    """Builds an n-gram model, and saves it to any `output`. Options: `order`, `threads`, `TextSettings`."""
-    began = time.perf_counter()
-    settings, text, run = split_options(options, NgramSettings, TextSettings, RunSettings)
-    threads = thread_count(run.threads)
-    with outputs.claimed_for_model(output, sources.named_files(text, corpus, text.vocab)):
-        splits = datasets.resolve(corpus, text)
-        encoded = prepare.prepare(splits.train, splits.settings, purposes.NGRAMS)
-        _require_room(encoded, settings.order)
-        trie = estimate(encoded.ids, len(encoded.counts), settings.order, min(threads, 4))
-        figures = {"tokens": encoded.words, "seconds": time.perf_counter() - began}
-        model = NgramModel(encoded.codec, trie, threads, {"training": figures})
-        if output:
-            outputs.save_finished(model.save, output, overwrite)
-    return model

@@ -9,9 +9,10 @@ from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
-from w2vrnn import drafts, storage
-from w2vrnn.drafts import FilePath, WriteError
 from w2vrnn.errors import SettingsError, W2vrnnError
+from w2vrnn.storage import atomic, model_file
+from w2vrnn.storage.atomic import WriteError
+from w2vrnn.storage.paths import FilePath, compression, unused_name
 
 Input = FilePath | int | None
 """A path, "-" for standard input, or a descriptor."""
@@ -51,7 +52,7 @@ def check_for_model(paths: Sequence[FilePath], model: object) -> None:
     An open model does not know its file, so then no model's file is replaced.
     """
     inputs: list[Input] = (
-        [model] if isinstance(model, str | os.PathLike) else [path for path in paths if storage.is_ours(path)]
+        [model] if isinstance(model, str | os.PathLike) else [path for path in paths if model_file.is_ours(path)]
     )
     with _protected(paths, inputs):
         for path in paths:
@@ -61,7 +62,7 @@ def check_for_model(paths: Sequence[FilePath], model: object) -> None:
 
 def unless_continued(init_from: FilePath | None, kind: str) -> Input:
     """A model may be continued in place. So it counts as an input only if it is not of the output's `kind`."""
-    if init_from and storage.is_model_file(init_from) and storage.load(init_from).kind == kind:
+    if init_from and model_file.is_model_file(init_from) and model_file.load(init_from).kind == kind:
         return None
     return init_from
 
@@ -73,7 +74,7 @@ def claimed(output: FilePath | None, inputs: Iterable[Input]) -> Iterator[None]:
         yield
         return
     with _protected([output, checkpoint_path(output)], inputs):
-        drafts.check_writable(output)
+        atomic.check_writable(output)
         with _locked(output):
             yield
 
@@ -82,7 +83,7 @@ def claimed(output: FilePath | None, inputs: Iterable[Input]) -> Iterator[None]:
 def claimed_for_model(output: FilePath | None, inputs: Iterable[Input]) -> Iterator[None]:
     """`claimed`, for a trainer. A name that promises another format would mislead other tools."""
     with claimed(output, inputs):
-        if output and (drafts.compression(output) or Path(output).suffix.lower() in (".arpa", ".vec")):
+        if output and (compression(output) or Path(output).suffix.lower() in (".arpa", ".vec")):
             raise SettingsError(
                 f"A trainer writes a .safetensors file. Name that with -o, and then make {output} with `w2vrnn export`."
             )
@@ -129,7 +130,7 @@ def save_finished(save: Callable[[FilePath, bool], None], output: FilePath, over
 
 
 def _other_places(output: Path) -> Iterator[Path]:
-    yield drafts.unused_name(output.with_stem(f"{output.stem}.new"))
+    yield unused_name(output.with_stem(f"{output.stem}.new"))
     with suppress(OSError):
         folder = Path(tempfile.mkdtemp(prefix="w2vrnn-"))
         yield folder / output.name

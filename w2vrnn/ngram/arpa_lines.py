@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from w2vrnn.compute.jit import helper, kernel
-from w2vrnn.drafts import FilePath
+from w2vrnn.compute.cpu.jit import helper, kernel
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.lm.ngram import MAX_NGRAMS
-from w2vrnn.lm.settings import MAX_ORDER
+from w2vrnn.ngram.settings import MAX_ORDER
+from w2vrnn.ngram.trie import MAX_NGRAMS
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.reading import files
 from w2vrnn.text.reading.blocks import whole_words
 

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from w2vrnn import progress
-from w2vrnn.checkpoints import Checkpoints
-from w2vrnn.compute.host import LANES
+from w2vrnn.compute.cpu.host import LANES
 from w2vrnn.compute.memory import aligned_zeros, require_memory, round_up
 from w2vrnn.compute.threads import run_parts, thread_count
-from w2vrnn.embeddings import kernels, sampling, subwords, tables, update
+from w2vrnn.embeddings import subwords
 from w2vrnn.embeddings.settings import EmbeddingSettings
+from w2vrnn.embeddings.word2vec import kernels, sampling, tables, update
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.settings import CheckpointSettings, RunSettings
-from w2vrnn.storage import ModelFile
+from w2vrnn.storage.checkpoints import Checkpoints
+from w2vrnn.storage.model_file import ModelFile
 from w2vrnn.text.corpus import Corpus
 from w2vrnn.text.vocabulary import FIRST_WORD
 

@@ -15,13 +15,13 @@ import platformdirs
 from numba import types
 from numba.core import caching
 
-from w2vrnn.compute import host
+from w2vrnn.compute.cpu import host
 from w2vrnn.progress import log
 
 # No fastmath: it would remove the checks for NaN. Without Numba's runtime a kernel cannot allocate, and in return
 # its slices cost no atomic reference counts.
 OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-KERNEL_SOURCE = re.compile(rb"^(from|import) (numba|w2vrnn\.compute(\.| import .*)(jit|simd|formulas))", re.MULTILINE)
+KERNEL_SOURCE = re.compile(rb"^(from|import) (numba|w2vrnn\.compute.*(jit|simd|formulas))", re.MULTILINE)
 
 
 def cache_root() -> Path:
@@ -36,7 +36,7 @@ def cache_folder() -> Path:
     """
     build = sys.version, numba.__version__, numba.config.BOUNDSCHECK, host.NAME, sorted(host.FEATURES)
     digest = hashlib.sha256(repr(build).encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+    for path in sorted(Path(__file__).parents[2].rglob("*.py")):
         if KERNEL_SOURCE.search(source := path.read_bytes()) or path.name == "formulas.py":
             digest.update(source)
     return cache_root() / "kernels" / digest.hexdigest()[:16]

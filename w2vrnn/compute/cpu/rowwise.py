@@ -6,10 +6,10 @@ Matrices are flat, with rows of `width`. An empty `chosen` means all rows, which
 import numpy as np
 
 from w2vrnn.compute import formulas
-from w2vrnn.compute.host import LANES
-from w2vrnn.compute.jit import inline, kernel
-from w2vrnn.compute.product import Flat
-from w2vrnn.compute.simd import lane_sum, load_some, splat, store_some
+from w2vrnn.compute.cpu.host import LANES
+from w2vrnn.compute.cpu.jit import inline, kernel
+from w2vrnn.compute.cpu.product import Flat
+from w2vrnn.compute.cpu.simd import lane_sum, load_some, splat, store_some
 
 RUN = 4096  # elements of an undivided array that count as a row
 

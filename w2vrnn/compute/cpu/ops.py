@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn.compute import barrier, product, recurrence, rowwise, softmax
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, Unrolled
-from w2vrnn.compute.host import LANES
+from w2vrnn.compute.cpu import barrier, product, recurrence, rowwise, softmax
+from w2vrnn.compute.cpu.host import LANES
+from w2vrnn.compute.cpu.tile import PANEL, ROWS
 from w2vrnn.compute.memory import aligned_zeros, round_up
 from w2vrnn.compute.threads import run_parts, share
-from w2vrnn.compute.tile import PANEL, ROWS
 
 # The least work that is worth waking a thread for, or worth a barrier. Fewer than ROWS rows wait on memory as long.
 PRODUCTS_PER_THREAD, ELEMENTS_PER_THREAD, PRODUCTS_PER_BARRIER = 2_000_000, 100_000, 100_000

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from w2vrnn.compute.jit import kernel
+from w2vrnn.compute.cpu.jit import kernel
 from w2vrnn.compute.ranks import Ranks
-from w2vrnn.embeddings import tables
 from w2vrnn.embeddings.settings import EmbeddingSettings
-from w2vrnn.embeddings.word2vec import Word2Vec
+from w2vrnn.embeddings.word2vec import tables
+from w2vrnn.embeddings.word2vec.training import Word2Vec
 from w2vrnn.settings import RunSettings
 from w2vrnn.text.corpus import Corpus
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from w2vrnn.compute.host import LANES
-from w2vrnn.compute.jit import inline, kernel
-from w2vrnn.compute.simd import (
+from w2vrnn.compute.cpu.host import LANES
+from w2vrnn.compute.cpu.jit import inline, kernel
+from w2vrnn.compute.cpu.simd import (
     lane_sum,
     load,
     prefetch,
@@ -18,9 +18,9 @@ from w2vrnn.compute.simd import (
     splat,
     store,
 )
-from w2vrnn.embeddings.sampling import GROUP, SIGNS, SLOTS, u64
-from w2vrnn.embeddings.tables import Model
-from w2vrnn.embeddings.update import LINE, add_to, learn, learn_one, logistic_errors, score, softmax_errors
+from w2vrnn.embeddings.word2vec.sampling import GROUP, SIGNS, SLOTS, u64
+from w2vrnn.embeddings.word2vec.tables import Model
+from w2vrnn.embeddings.word2vec.update import LINE, add_to, learn, learn_one, logistic_errors, score, softmax_errors
 from w2vrnn.text.vocabulary import EOS
 
 WORDS_AHEAD = 2  # how early input rows are prefetched

@@ -15,9 +15,10 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from w2vrnn.drafts import FilePath, replacing
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.settings import Settings
+from w2vrnn.storage.atomic import replacing
+from w2vrnn.storage.paths import FilePath
 
 FORMAT_VERSION = 2
 METADATA_KEY = "w2vrnn"
@@ -192,8 +193,8 @@ def save(
 def save_tensors(path: FilePath, header: dict[str, str], tensors: Mapping[str, np.ndarray], overwrite: bool) -> None:
     # safetensors writes a strided array's memory as it lies, without a word.
     contiguous = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
-    with replacing(path, overwrite) as draft:
+    with replacing(path, overwrite) as temporary:
         try:
-            safetensors.numpy.save_file(contiguous, draft, header)
+            safetensors.numpy.save_file(contiguous, temporary, header)
         except safetensors.SafetensorError as error:
             raise OSError(str(error)) from error

@@ -10,9 +10,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from w2vrnn.compute import simd
-from w2vrnn.compute.host import HAS_BFLOAT16, INSTRUCTIONS, LANES, REGISTERS
-from w2vrnn.compute.simd import FLOATS, INTS, Builder, Value, emit_address, integers, vector
+from w2vrnn.compute.cpu import simd
+from w2vrnn.compute.cpu.host import HAS_BFLOAT16, INSTRUCTIONS, LANES, REGISTERS
+from w2vrnn.compute.cpu.simd import FLOATS, INTS, Builder, Value, emit_address, integers, vector
 
 VECTORS = REGISTERS // 8
 ROWS = 5 if INSTRUCTIONS == "generic" else 6  # without fused multiply-add, one more register goes to the product

@@ -1,7 +1,6 @@
 """Writing any output file so that a crash, a full disk or Ctrl-C leaves the earlier one whole."""
 
 import glob
-import itertools
 import os
 import shutil
 import tempfile
@@ -9,13 +8,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.progress import log
+from w2vrnn.storage.paths import FilePath, compression, unused_name
 
-FilePath = str | os.PathLike[str]
-ABANDONED_SECONDS = 600  # a draft untouched for this long was left by a process that was killed
+ABANDONED_SECONDS = 600  # a temporary file untouched for this long was left by a process that was killed
 
 
 class WriteError(W2vrnnError):
@@ -24,27 +23,27 @@ class WriteError(W2vrnnError):
 
 def check_writable(path: FilePath) -> None:
     """Fails now, before any long work, if `path` could not be written later."""
-    with _draft_beside(Path(path)):
+    with _temporary_beside(Path(path)):
         pass
 
 
 @contextmanager
 def replacing(path: FilePath, overwrite: bool = False) -> Iterator[Path]:
-    """Yields a draft to write, which becomes `path` only if the block succeeds.
+    """Yields a temporary file to write, which becomes `path` only if the block succeeds.
 
     A file already there is kept as a numbered backup, unless `overwrite` is set.
     """
     target = Path(path).resolve() if Path(path).is_symlink() else Path(path)
-    with _draft_beside(target) as draft:
-        draft.touch()
-        usual_mode = draft.stat().st_mode
-        yield draft
-        with open(draft, "rb+") as file:
+    with _temporary_beside(target) as temporary:
+        temporary.touch()
+        usual_mode = temporary.stat().st_mode
+        yield temporary
+        with open(temporary, "rb+") as file:
             os.fsync(file.fileno())
-        draft.chmod(target.stat().st_mode if target.exists() else usual_mode)
+        temporary.chmod(target.stat().st_mode if target.exists() else usual_mode)
         backup = _keep_backup(target) if target.exists() and not overwrite else None
         try:
-            os.replace(draft, target)
+            os.replace(temporary, target)
         except OSError:
             if backup:
                 with suppress(OSError):
@@ -60,21 +59,12 @@ def writing(path: FilePath, overwrite: bool = False) -> Iterator[BinaryIO]:
     """`replacing`, as an open file, which is compressed if the name ends in .gz, .bz2, .xz or .zst."""
     from xopen import xopen
 
-    with replacing(path, overwrite) as draft, xopen(draft, "wb", format=compression(path), threads=0) as file:
+    with replacing(path, overwrite) as temporary, xopen(temporary, "wb", format=compression(path), threads=0) as file:
         yield file
 
 
-def compression(path: FilePath) -> Any:
-    suffix = Path(path).suffix[1:].lower()
-    return suffix if suffix in ("gz", "bz2", "xz", "zst") else None
-
-
-def uncompressed_name(path: FilePath) -> Path:
-    return Path(path).with_suffix("") if compression(path) else Path(path)
-
-
 @contextmanager
-def _draft_beside(target: Path) -> Iterator[Path]:
+def _temporary_beside(target: Path) -> Iterator[Path]:
     if target.exists() and not target.is_file():
         raise WriteError(f"Cannot write {target}: it is a folder or a device. Name a file.")
     prefix = f".{target.name[:60]}.w2vrnn-draft-"
@@ -91,10 +81,13 @@ def _draft_beside(target: Path) -> Iterator[Path]:
 
 
 def _remove_abandoned(folder: Path, prefix: str) -> None:
-    for draft in folder.glob(glob.escape(prefix) + "*"):
+    for temporary in folder.glob(glob.escape(prefix) + "*"):
         with suppress(OSError):
-            if time.time() - max(path.stat().st_mtime for path in (draft, *draft.iterdir())) > ABANDONED_SECONDS:
-                shutil.rmtree(draft)
+            if (
+                time.time() - max(path.stat().st_mtime for path in (temporary, *temporary.iterdir()))
+                > ABANDONED_SECONDS
+            ):
+                shutil.rmtree(temporary)
 
 
 def _sync_folder(folder: Path) -> None:
@@ -107,18 +100,12 @@ def _sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
-def unused_name(path: Path) -> Path:
-    """`path`, or if that is taken, NAME.1.SUFFIX, NAME.2.SUFFIX and so on."""
-    numbered = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in itertools.count(1))
-    return next(name for name in itertools.chain([path], numbered) if not os.path.lexists(name))
-
-
 def _keep_backup(target: Path) -> Path:
     """Gives the file a second, numbered name. It keeps the first, so there is no moment without it."""
     backup = unused_name(target)
     try:
         os.link(target, backup)
     except OSError:  # FAT and some network file systems have no links
-        with _draft_beside(backup) as draft:
-            os.replace(shutil.copy2(target, draft), backup)
+        with _temporary_beside(backup) as temporary:
+            os.replace(shutil.copy2(target, temporary), backup)
     return backup

@@ -6,10 +6,10 @@ matrix is given by its first element's offset and two strides, one of which is 1
 
 import numpy as np
 
-from w2vrnn.compute.host import LANES
-from w2vrnn.compute.jit import helper, inline, kernel
-from w2vrnn.compute.simd import Vector, load, load_some, splat, store, store_some
-from w2vrnn.compute.tile import PANEL, ROWS, VECTORS, pair_across, pair_along, tile, transpose_block
+from w2vrnn.compute.cpu.host import LANES
+from w2vrnn.compute.cpu.jit import helper, inline, kernel
+from w2vrnn.compute.cpu.simd import Vector, load, load_some, splat, store, store_some
+from w2vrnn.compute.cpu.tile import PANEL, ROWS, VECTORS, pair_across, pair_along, tile, transpose_block
 
 BLOCK_ROWS, BLOCK_WORDS = 20 * ROWS, 320  # a block of the left operand stays in the second-level cache
 ROW_STRIDE = BLOCK_WORDS + LANES

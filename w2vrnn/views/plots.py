@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from w2vrnn import drafts, outputs, storage
-from w2vrnn.drafts import FilePath
 from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.embeddings.vectors import WordVectors, unit
 from w2vrnn.errors import SettingsError, W2vrnnError, import_extra
 from w2vrnn.progress import log
+from w2vrnn.storage import atomic, model_file, outputs
+from w2vrnn.storage.paths import FilePath
 
 if TYPE_CHECKING:
     from w2vrnn.seq2seq.model import Seq2seq
@@ -34,8 +34,8 @@ def _figure(width: float, height: float, output: FilePath, model: object) -> Any
 
 def _save(figure: Any, output: FilePath, overwrite: bool) -> None:
     """The picture grows to hold every label."""
-    with drafts.replacing(output, overwrite) as draft:
-        figure.savefig(draft, format=Path(output).suffix[1:].lower(), bbox_inches="tight")
+    with atomic.replacing(output, overwrite) as temporary:
+        figure.savefig(temporary, format=Path(output).suffix[1:].lower(), bbox_inches="tight")
 
 
 def _label(word: str) -> str:
@@ -146,7 +146,7 @@ def plot_attention(model: "Seq2seq | FilePath", output: FilePath, text: str, *, 
 
 def plot_training(model: FilePath, output: FilePath, *, overwrite: bool = False) -> None:
     """Draws the losses in a model's or a checkpoint's history."""
-    figure, file = _figure(7, 4.5, output, model), storage.load(model)
+    figure, file = _figure(7, 4.5, output, model), model_file.load(model)
     if not (history := file.metadata.get("history")):
         raise W2vrnnError(f"{model} has no training history.")
     axes = figure.subplots()

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn import outputs, storage
 from w2vrnn.compute.ranks import ALONE, Ranks
-from w2vrnn.drafts import FilePath, WriteError
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.progress import StopRequest, deferred_stop, log
 from w2vrnn.settings import CheckpointSettings, seconds
-from w2vrnn.storage import ModelFile
+from w2vrnn.storage import model_file, outputs
+from w2vrnn.storage.atomic import WriteError
+from w2vrnn.storage.model_file import ModelFile
+from w2vrnn.storage.paths import FilePath
 
 
 class Checkpoints:
@@ -41,7 +42,7 @@ class Checkpoints:
             raise W2vrnnError(f"This rank differs from rank 0: {changes}. Give all the same files and options.")
         if not (self.resume and self.path):
             return None
-        file = storage.load(self.path, "checkpoint", mapped=False)
+        file = model_file.load(self.path, "checkpoint", mapped=False)
         with file.reading():
             changes = self._differences(file.metadata["identity"], "{name} was {theirs} and is now {ours}")
         if changes:
@@ -76,7 +77,7 @@ class Checkpoints:
     def _saved(self, path: FilePath, metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> str:
         """Returns what to tell a user who stops now. A failure does not end the run: the model may yet fit."""
         try:
-            storage.save(path, "checkpoint", {"identity": self.identity, **metadata}, tensors, self.ours)
+            model_file.save(path, "checkpoint", {"identity": self.identity, **metadata}, tensors, self.ours)
         except WriteError as error:
             if not self.has_failed:
                 log.warning("%s Training goes on without a new checkpoint.", error)

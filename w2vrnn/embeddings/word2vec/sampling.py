@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn.compute.host import LANES
-from w2vrnn.compute.jit import inline, kernel
-from w2vrnn.embeddings.tables import Model
+from w2vrnn.compute.cpu.host import LANES
+from w2vrnn.compute.cpu.jit import inline, kernel
+from w2vrnn.embeddings.word2vec.tables import Model
 from w2vrnn.text.vocabulary import EOS
 
 GROUP, SLOTS = 6, 8  # output rows that are handled together, and the room that one input's scores against them take

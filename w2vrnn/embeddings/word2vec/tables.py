@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from w2vrnn.compute.jit import kernel
+from w2vrnn.compute.cpu.jit import kernel
 from w2vrnn.text.vocabulary import EOS, FIRST_WORD, UNK
 
 

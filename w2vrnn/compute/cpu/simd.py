@@ -15,8 +15,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, overload, register_model, type_callable
 
 from w2vrnn.compute import formulas
-from w2vrnn.compute.host import LANES
-from w2vrnn.compute.jit import inline
+from w2vrnn.compute.cpu.host import LANES
+from w2vrnn.compute.cpu.jit import inline
 
 I32 = ir.IntType(32)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)

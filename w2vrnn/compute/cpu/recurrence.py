@@ -14,14 +14,14 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import NativeValue, intrinsic, models, overload, register_model, unbox
 
-from w2vrnn.compute import simd
-from w2vrnn.compute.barrier import meet
+from w2vrnn.compute.cpu import simd
+from w2vrnn.compute.cpu.barrier import meet
+from w2vrnn.compute.cpu.host import LANES
+from w2vrnn.compute.cpu.jit import OPTIONS, inline, kernel
+from w2vrnn.compute.cpu.product import Flat, multiply, panel_count, panel_size
+from w2vrnn.compute.cpu.simd import Builder, Value, load_some, store_some, vector
+from w2vrnn.compute.cpu.tile import PANEL
 from w2vrnn.compute.formulas import Cell
-from w2vrnn.compute.host import LANES
-from w2vrnn.compute.jit import OPTIONS, inline, kernel
-from w2vrnn.compute.product import Flat, multiply, panel_count, panel_size
-from w2vrnn.compute.simd import Builder, Value, load_some, store_some, vector
-from w2vrnn.compute.tile import PANEL
 
 
 class _CellType(types.Dummy):

@@ -11,12 +11,12 @@ from functools import partial
 
 import numpy as np
 
-from w2vrnn import drafts
-from w2vrnn.drafts import FilePath
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.lm.arpa_lines import Lines
-from w2vrnn.lm.ngram import Trie
+from w2vrnn.ngram.arpa_lines import Lines
+from w2vrnn.ngram.trie import Trie
 from w2vrnn.progress import log
+from w2vrnn.storage import atomic
+from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.numbering import numbering
 from w2vrnn.text.settings import UNITS
@@ -50,7 +50,7 @@ def write(codec: Codec, trie: Trie, path: FilePath, overwrite: bool = False) -> 
             "ARPA reserves <s>, which is a word of this model. Remove it from the text: each line has its own."
         )
     names = np.array(["</s>", *map(escaped, codec.vocabulary.words[1:])], object)
-    with drafts.writing(path, overwrite) as file:
+    with atomic.writing(path, overwrite) as file:
         file.writelines(part.encode() for part in _parts(codec, trie, names))
 
 

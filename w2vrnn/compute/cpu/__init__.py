@@ -1,0 +1,1 @@
+"""The CPU back end: Numba kernels over one SIMD vector type."""

@@ -1,0 +1,1 @@
+"""Skip-gram and CBOW. Read `reference.py` first: the other modules compute the same, quickly."""

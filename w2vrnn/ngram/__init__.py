@@ -1,0 +1,1 @@
+"""N-gram language models: Kneser-Ney estimation, the trie, and ARPA files."""
