@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-from w2vrnn.compute.cpu import host, product
+from w2vrnn.compute.cpu import host, product, strategies
 from w2vrnn.compute.memory import aligned_zeros
 from w2vrnn.compute.threads import available_cores, run_parts
 from w2vrnn.lm import presets
@@ -73,18 +73,18 @@ def seconds_a_step(step, seconds, together):
 
 def peak_flops(threads):
     """float32 operations a second of the product's tile alone, on data that stays in cache."""
-    rows, depth, columns = product.BLOCK_ROWS, 256, 64 * 1024
+    rows, depth, columns, precision = product.BLOCK_ROWS, 256, 64 * 1024, strategies.FLOAT32.precision
 
     def work(part):
-        left, right, out, scratch = (
-            aligned_zeros(size) for size in (rows * depth, depth * 64, columns + 64, product.SCRATCH_SIZE)
-        )
+        sizes = rows * depth, depth * 64, columns + 64, product.SCRATCH_SIZE
+        left, right, out, scratch = map(aligned_zeros, sizes)
         left[:], right[:], times = 0.37, 0.61, []
-        for _ in range(12):  # every panel is the same one, and every row goes to one place
+        # Every panel is the same one, and every row goes to one place.
+        left, right = product.Matrix(left, 0, rows, depth, depth, 1), product.Packed(right, 0, 0)
+        out = product.Matrix(out, 0, rows, columns, 0, 1)
+        for _ in range(12):
             began = time.perf_counter()
-            product.multiply(
-                left, (0, depth, 1), (rows, depth, columns), right, 0, 0, out, (0, 0), out, (-1, 0), False, scratch
-            )
+            product.multiply_panels(precision, left, right, out, product.NOTHING, scratch)
             times.append(time.perf_counter() - began)
         return 2 * rows * depth * columns / min(times)
 
@@ -101,15 +101,15 @@ def main():
     parser.add_argument("--alone", action="store_true", help="leave out PyTorch")
     options = parser.parse_args()
     on_gpu = options.device == "cuda"
-    narrow = on_gpu or host.HAS_BFLOAT16
+    bfloat16 = on_gpu or host.HAS_BFLOAT16
     programs = {
         f"ours {'float16' if on_gpu else precision}": (stepper, precision)
-        for precision in ["float32", "bfloat16"][on_gpu : 1 + narrow]
+        for precision in ["float32", "bfloat16"][on_gpu : 1 + bfloat16]
     }
     if not options.alone:
         from peers import torch_lm
 
-        modes = ["float32", "graph" if on_gpu else "bfloat16"][: 1 + narrow]
+        modes = ["float32", "graph" if on_gpu else "bfloat16"][: 1 + bfloat16]
         programs |= {f"PyTorch {mode}": (torch_lm.stepper, mode) for mode in modes}
     print(f"{'GPU' if on_gpu else host.INSTRUCTIONS}. Target: {TARGETS[options.device]}.")
     for threads in options.threads:

@@ -76,11 +76,11 @@ def recurrent(shape, rounds, folder):
         "perplexity": (partial(w2vrnn.perplexity, model, lines), partial(torch_lm.running_loss, peer, ids)),
         "score": (lambda: list(w2vrnn.score(model, lines)), partial(torch_lm.line_losses, peer, ids, "float32")),
     }
-    narrow = w2vrnn.load_lm(folder / "lm", precision="bfloat16")
-    tasks["sample bfloat16"] = partial(w2vrnn.sample, narrow, length=SAMPLE_LENGTH), *tasks["sample"][1:]
+    bfloat16 = w2vrnn.load_lm(folder / "lm", precision="bfloat16")
+    tasks["sample bfloat16"] = partial(w2vrnn.sample, bfloat16, length=SAMPLE_LENGTH), *tasks["sample"][1:]
     if host.HAS_BFLOAT16:
         tasks["score bfloat16"] = (
-            lambda: list(w2vrnn.score(narrow, lines)),
+            lambda: list(w2vrnn.score(bfloat16, lines)),
             partial(torch_lm.line_losses, peer, ids, "bfloat16"),
         )
     for task, programs in tasks.items():

@@ -24,11 +24,11 @@ def stepper(mode, device, threads, cell, words, width, layers, batch, bptt):
     optimizer = torch.optim.SGD(model.parameters(), 1.0)
     block = torch.randint(words, (bptt + 1, batch), device=device)
     state = torch.zeros(1 + (cell == "lstm"), layers, batch, width, device=device)
-    narrow = {"float32": None, "bfloat16": torch.bfloat16, "graph": torch.float16}[mode]
+    bfloat16 = {"float32": None, "bfloat16": torch.bfloat16, "graph": torch.float16}[mode]
 
     def step():
         optimizer.zero_grad()
-        with torch.autocast(device, narrow, enabled=bool(narrow), cache_enabled=False):
+        with torch.autocast(device, bfloat16, enabled=bool(bfloat16), cache_enabled=False):
             logits, new = model(block[:-1], tuple(state) if cell == "lstm" else state[0])
             loss = nn.functional.cross_entropy(logits.flatten(0, 1), block[1:].flatten())
         loss.backward()

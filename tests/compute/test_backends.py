@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from w2vrnn.compute.arrays import ArrayOps
+from w2vrnn.compute.arrays import ArrayOps, SoftmaxGradients
 from w2vrnn.compute.backends import backend
 from w2vrnn.settings import RunSettings
 
@@ -28,9 +28,9 @@ def test_products_in_every_layout(device, precision, shape):
     for left in up(a), up(a.T.copy()).T:
         for right in up(b), up(b.T.copy()).T:
             out, packed = up(start), ops.pack(right)
-            assert_close(ops, ops.matmul(left, packed, out, out), exact + start, precision)
-            assert_close(ops, ops.matmul(left, packed, out, up(bias)), exact + bias, precision)
-            assert_close(ops, ops.matmul(left, packed, out), exact, precision)
+            for add, expected in (out, exact + start), (up(bias), exact + bias), (None, exact):
+                ops.multiply_packed(left, packed, out, add)
+                assert_close(ops, out, expected, precision)
 
 
 @pytest.mark.parametrize("precision", TOLERANCE)
@@ -41,10 +41,11 @@ def test_fused_softmax(device, precision, shape):
     arrays = random(tokens, depth) / 3, random(words, depth), 3 * random(words), skip, random(tokens)
     starts = random(tokens, depth), random(words, depth), random(words)
     expected = [start.astype(float) for start in starts]
+    expected = SoftmaxGradients(*expected)
     totals = ArrayOps().log_partition(*(a if a is skip else a.astype(float) for a in arrays), expected)
     found, arrays = [ops.xp.array(start) for start in starts], [ops.xp.array(array) for array in arrays]
     assert_close(ops, ops.log_partition(*arrays), totals, precision)
-    assert_close(ops, ops.log_partition(*arrays, found), totals, precision)
+    assert_close(ops, ops.log_partition(*arrays, SoftmaxGradients(*found)), totals, precision)
     for gradient, reference in zip(found, expected):
         assert_close(ops, gradient, reference, precision)
 

@@ -40,13 +40,11 @@ class Network(ABC):
         if self.squared:
             errors = head.logits(ops, features) - inputs["targets"]
             if learning:
-                ops.matmul(errors.T, ops.pack(features), head.weights.gradient, head.weights.gradient)
-                ops.add_column_sums(head.bias.gradient, errors)
-                backward(ops.matmul(errors, ops.pack(head.weights.value), ops.empty(*features.shape)))
+                backward(head.logits_backward(ops, features, errors))
             return (errors * errors).sum(axis=1) / 2
         if not learning:
             return head.losses(ops, features, inputs["targets"])
-        losses, d_features = head.backpropagate(ops, features, inputs["targets"], {})
+        losses, d_features = head.backpropagate(ops, features, inputs["targets"])
         backward(d_features)
         return losses
 

@@ -1,9 +1,12 @@
 """The choice of back end."""
 
+import sys
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from w2vrnn.compute.arrays import ArrayOps
+from w2vrnn.compute.formulas import Cell, UpdateRule
 from w2vrnn.compute.threads import thread_count
 from w2vrnn.errors import SettingsError
 from w2vrnn.settings import RunSettings
@@ -17,12 +20,10 @@ def backend(run: RunSettings, precision: str = "float32", frozen: bool = False) 
         load_cupy()
         from w2vrnn.compute.gpu.ops import GpuOps
 
-        return GpuOps(precision != "float32", frozen)
-    from w2vrnn.compute.cpu.host import GAINS_FROM_BFLOAT16
+        return GpuOps(precision, frozen)
     from w2vrnn.compute.cpu.ops import CpuOps
 
-    narrow = GAINS_FROM_BFLOAT16 if precision == "auto" else precision == "bfloat16"
-    return CpuOps(thread_count(run.threads), narrow, frozen)
+    return CpuOps(thread_count(run.threads), precision, frozen)
 
 
 def as_asked(ops: ArrayOps, options: Mapping[str, Any]) -> ArrayOps:
@@ -36,3 +37,14 @@ def as_asked(ops: ArrayOps, options: Mapping[str, Any]) -> ArrayOps:
     if (threads, precision) == (ops.threads, ops.precision):
         return ops
     return backend(RunSettings(threads, device=device), precision, frozen=True)
+
+
+def compiling_ahead(
+    run: RunSettings, cell: type[Cell], rule: UpdateRule, precision: str
+) -> AbstractContextManager[None]:
+    """The block in which a recurrent network is trained. In a first run, a spare core compiles kernels for it."""
+    if run.device != "cpu" or thread_count(run.threads) == 1 or getattr(sys, "frozen", False):
+        return nullcontext()
+    from w2vrnn.compute.cpu import ahead
+
+    return ahead.compiling(cell, rule, precision)

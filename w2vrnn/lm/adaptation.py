@@ -1,14 +1,16 @@
 """Ways for a recurrent model to profit from the text that it has just scored."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from w2vrnn.compute import formulas
-from w2vrnn.compute.arrays import Array, Inputs
+from w2vrnn.compute.arrays import Array, Trainable
+from w2vrnn.compute.formulas import Hyperparameters
 from w2vrnn.lm.network import Network
 from w2vrnn.lm.recurrent import TOKENS_PER_PASS, RecurrentModel, carry_mask
 from w2vrnn.lm.settings import Recipe
+from w2vrnn.nn.update_rules import rmsprop
 from w2vrnn.text.vocabulary import EOS
 
 CACHE_WINDOW, CACHE_SHARPNESS = 1000, (6.0, 12.0, 24.0)
@@ -65,34 +67,38 @@ class Reader:
             self.squares = self.ops.zeros(len(self.network.parameters.values))
         self.state = self.network.stack.zero_state(self.ops, 1)
 
-    def _step(self, inputs: Inputs) -> tuple[Array, Array]:
+    def _step(self, inputs: Any) -> tuple[Array, Array]:
         network, ops, parameters = self.network, self.ops, self.network.parameters
         if not self.rate:
             features = network.features(ops, inputs["ids"], inputs["carry"], self.state)
             return network.softmax.losses(ops, features, inputs["targets"]), features
         losses, features = network.backpropagate(ops, inputs, self.state, Recipe())
-        ops.join()
-        ops.descend(
-            parameters.values[None], parameters.gradients[None], None, self.squares[None], None, inputs["optimizer"]
-        )
+        arrays = Trainable(parameters.values[None], parameters.gradients[None], m=None, v=self.squares[None])
+        ops.update(rmsprop, arrays, None, inputs["hyperparameters"])
         return losses, features
 
     def read(self, ids: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         step = self.ops.replayed(self._step)
         length = DYNAMIC_STEPS if self.rate else TOKENS_PER_PASS
-        settings = np.zeros(7, np.float32)
-        settings[[formulas.RATE, formulas.KEEP, formulas.CORRECTION]] = self.rate, 1, 1
-        settings[[formulas.EPSILON, formulas.GRADIENT_SCALE]] = DYNAMIC_EPSILON, 1 / length
         for count, start in enumerate(range(0, len(ids), length), 1):
             targets = ids[start : start + length]
             previous = np.concatenate([[ids[start - 1] if start else EOS], targets[:-1]], dtype=np.int32)[:, None]
-            settings[formulas.SMOOTHING] = 1 - 1 / count
+            hyperparameters = Hyperparameters(
+                lr=self.rate,
+                decay=1,
+                b1=0,
+                b2=1 - 1 / count,  # so that v is the plain mean over all steps
+                m_correction=1,
+                v_correction=1,
+                epsilon=DYNAMIC_EPSILON,
+                gradient_scale=1 / length,
+            )
             losses, features = step(
                 {
                     "ids": previous,
                     "targets": targets,
                     "carry": carry_mask(targets[:, None], self.independent_lines),
-                    "optimizer": settings,
+                    "hyperparameters": np.array(hyperparameters, np.float32),
                 }
             )
             yield self.ops.to_host(losses), self.ops.to_host(features)

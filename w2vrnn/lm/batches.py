@@ -4,7 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from w2vrnn.compute.formulas import random_bits
+from w2vrnn.compute.random_bits import random_bits
+from w2vrnn.lm.network import TextBatch
 from w2vrnn.lm.settings import Recipe
 from w2vrnn.nn.layers import dropout_seeds
 from w2vrnn.text.corpus import slices
@@ -31,7 +32,7 @@ class Batches:
         new_ends = np.cumsum(np.diff(ends, prepend=0)[order])
         return new_ends, ends[order] - new_ends
 
-    def inputs(self, step: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def inputs(self, step: int, rng: np.random.Generator) -> TextBatch:
         recipe = self.recipe
         places = (self.window + step * recipe.bptt) % len(self.ids)
         if recipe.independent_lines:
@@ -43,8 +44,13 @@ class Batches:
             rng.random(targets.shape) < (1 if recipe.independent_lines else recipe.reset_chance)
         )
         seeds = dropout_seeds(rng)
-        inputs = {"ids": ids, "targets": targets, "carry": (~resets).astype(np.float32), "seeds": seeds}
+        inputs: TextBatch = {
+            "ids": ids,
+            "targets": targets,
+            "carry": np.where(resets, 0, 1).astype(np.float32),
+            "seeds": seeds,
+        }
         if recipe.word_dropout:
             kept = random_bits(ids.astype(np.uint32), seeds[-1]) >= recipe.word_dropout * 2**32
-            inputs["word_scale"] = (kept / (1 - recipe.word_dropout)).astype(np.float32)[:, :, None]
+            inputs["word_scale"] = np.where(kept, 1 / (1 - recipe.word_dropout), 0).astype(np.float32)[:, :, None]
         return inputs

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from w2vrnn import progress
-from w2vrnn.compute.arrays import Array, Inputs
+from w2vrnn.compute.arrays import Array
 from w2vrnn.compute.backends import backend
 from w2vrnn.compute.memory import require_memory
 from w2vrnn.compute.ranks import ALONE, Ranks
 from w2vrnn.compute.threads import share
 from w2vrnn.errors import SettingsError
 from w2vrnn.lm import batches, sampling
-from w2vrnn.lm.network import Network
+from w2vrnn.lm.network import Network, TextBatch
 from w2vrnn.lm.presets import Plan
 from w2vrnn.lm.recurrent import MOST_STREAMS, RecurrentModel
 from w2vrnn.lm.settings import Writing
@@ -79,8 +80,10 @@ class LanguageModelJob(Job):
 
     def batch(self, step: int, done: float) -> Batch:
         rng = np.random.default_rng([self.seed, 1, step])
-        whole = self.batches.inputs(step, rng)
-        inputs = {name: np.ascontiguousarray(array[:, self.streams]) for name, array in whole.items() if array.ndim > 1}
+        whole: Any = self.batches.inputs(step, rng)
+        inputs: Any = {
+            name: np.ascontiguousarray(array[:, self.streams]) for name, array in whole.items() if array.ndim > 1
+        }
         inputs["seeds"] = whole["seeds"] ^ np.uint32(self.ranks.rank << 16)  # each rank drops other units
         if not self.noise or done >= self.sampled_share:
             return Batch(inputs, self.tokens_per_step)
@@ -88,7 +91,7 @@ class LanguageModelJob(Job):
         words = np.concatenate([whole["ids"][0], whole["targets"].ravel(), inputs["noise"]])
         return Batch(inputs, self.tokens_per_step, words)
 
-    def backpropagate(self, inputs: Inputs) -> Array:
+    def backpropagate(self, inputs: TextBatch) -> Array:
         state = self.carried["state"][:, :, self.streams]
         return self.network.backpropagate(self.ops, inputs, state, self.recipe)[0]
 

@@ -3,14 +3,24 @@
 Shapes: T steps, B streams, H units, D features.
 """
 
+from typing import NotRequired
+
 import numpy as np
 
-from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, rows
+from w2vrnn.compute.arrays import Array, ArrayOps, rows
 from w2vrnn.lm.settings import Architecture, Recipe
 from w2vrnn.nn.cells import CELLS
-from w2vrnn.nn.layers import Dropout, Embedding, Projection, Stack, StackDropout, open_forget_gates
-from w2vrnn.nn.losses import Softmax
+from w2vrnn.nn.layers import Dropout, Embedding, Linear, Stack, StackDropout, open_forget_gates
+from w2vrnn.nn.losses import NoiseSample, Softmax
 from w2vrnn.nn.parameters import Parameters
+
+
+class TextBatch(NoiseSample):
+    ids: Array  # (T, B)
+    targets: Array  # (T, B): the next ids
+    carry: Array  # (T, B): 0 where the state is cleared after a step, and else 1
+    seeds: NotRequired[Array]  # of the dropout masks
+    word_scale: NotRequired[Array]  # (T, B, 1): the mask of word dropout
 
 
 class Network:
@@ -21,7 +31,7 @@ class Network:
         self.embedding = Embedding(self.parameters, "embedding", words, dim)
         self.stack = Stack(self.parameters, "layers", CELLS[architecture.cell], dim, hidden, architecture.layers)
         projects = architecture.tie and dim != hidden
-        self.projection = Projection(self.parameters, "projection", hidden, dim) if projects else None
+        self.projection = Linear(self.parameters, "projection", hidden, dim) if projects else None
         output = self.embedding.table if architecture.tie else declare("output", words, hidden, spread=0.1, table=True)
         self.softmax = Softmax(output, declare("output_bias", words, table=True))
 
@@ -35,7 +45,7 @@ class Network:
         outputs, _ = self.stack(ops, self.embedding(ops, ids)[0], state, carry, Dropout(ops), StackDropout())
         return rows(self.projection(ops, outputs)[0] if self.projection else outputs)
 
-    def backpropagate(self, ops: ArrayOps, inputs: Inputs, state: Array, recipe: Recipe) -> tuple[Array, Array]:
+    def backpropagate(self, ops: ArrayOps, inputs: TextBatch, state: Array, recipe: Recipe) -> tuple[Array, Array]:
         """One stretch of truncated backpropagation through time. Returns losses and features, and advances `state`."""
         dropout = Dropout(ops, inputs.get("seeds"), recipe.variational)
         rates = StackDropout(recipe.input_dropout, recipe.layer_dropout, recipe.weight_dropout)
@@ -44,11 +54,12 @@ class Network:
         outputs, stack_back = self.stack(ops, vectors, state, inputs["carry"], dropout, rates)
         dropped, dropout_back = dropout(outputs, recipe.dropout)
         features, projection_back = self.projection(ops, dropped) if self.projection else (dropped, lambda d: d)
-        losses, d_features = self.softmax.backpropagate(ops, rows(features), inputs["targets"].ravel(), inputs)
+        noise = inputs if "noise" in inputs else None
+        losses, d_features = self.softmax.backpropagate(ops, rows(features), inputs["targets"].ravel(), noise)
 
         d_dropped = projection_back(d_features.reshape(features.shape))
         if not recipe.activation_penalty:
-            embedding_back(stack_back(dropout_back(d_dropped)))
+            embedding_back(stack_back(dropout_back(d_dropped))[0])
             return losses, rows(features)
         # Merity et al. (2017): per token, 2 * mean(dropped**2) + mean((output - previous output)**2).
         weight = 2 * recipe.activation_penalty / outputs.shape[-1]
@@ -57,5 +68,5 @@ class Network:
         change = weight * (outputs[1:] - outputs[:-1])
         d_outputs[1:] += change
         d_outputs[:-1] -= change
-        embedding_back(stack_back(d_outputs))
+        embedding_back(stack_back(d_outputs)[0])
         return losses, rows(features)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn.compute.arrays import Array, ArrayOps, Inputs
+from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, Step
 from w2vrnn.compute.threads import per_thread
 from w2vrnn.lm.network import Network
 from w2vrnn.lm.settings import Architecture
@@ -41,18 +41,29 @@ class _Workspace:
     def __init__(self, network: Network, ops: ArrayOps) -> None:
         self.network, self.ops = network, ops
         self.states: dict[int, Array] = {}
+        self.token_steps: dict[int, Step] = {}
         self.losses = partial(self._run, ops.replayed(self._losses))
         self.groups: dict[bytes, Callable[[Array, Inputs], np.ndarray]] = {}
-        self.last_logits = partial(self._run, ops.replayed(self._last_logits, plain=True))
 
-    def _run(self, step: Callable[[Inputs], Array], state: Array, inputs: Inputs) -> np.ndarray:
-        """Advances `state`, which passes through the one array that there is for its width."""
-        if (count := state.shape[2]) not in self.states:
+    def _state_of(self, count: int) -> Array:
+        if count not in self.states:
             self.states[count] = self.network.stack.zero_state(self.ops, count)
-        self.states[count][...] = state
+        return self.states[count]
+
+    def _run(self, step: Step, state: Array, inputs: Inputs) -> np.ndarray:
+        """Advances `state`, which passes through the one array that there is for its width."""
+        held = self._state_of(state.shape[2])
+        held[...] = state
         result = self.ops.to_host(step(inputs))
-        state[...] = self.states[count]
+        state[...] = held
         return result
+
+    def last_logits(self, state: Array, inputs: Inputs) -> np.ndarray:
+        count = state.shape[2]
+        if count not in self.token_steps:  # a recorded step holds much memory, so few are kept
+            self.token_steps = {kept: step for kept, step in self.token_steps.items() if kept == 1}
+            self.token_steps[count] = self.ops.token_step(self._last_logits, self._state_of(count))
+        return self._run(self.token_steps[count], state, inputs)
 
     def _features(self, inputs: Inputs) -> Array:
         return self.network.features(self.ops, inputs["ids"], inputs["carry"], self.states[inputs["ids"].shape[1]])

@@ -26,12 +26,12 @@ def write(model: RecurrentModel, path: FilePath, overwrite: bool = False) -> Non
     if "projection" in ours:
         tensors["projection.weight"] = ours["projection"].T
     for n in range(architecture.layers):
-        bias, own = ours[f"layers.{n}.bias"], ours[f"layers.{n}.own"].ravel()
+        bias, extra = ours[f"layers.{n}.bias"], ours[f"layers.{n}.own"].ravel()
         tensors |= {
             f"rnn.weight_ih_l{n}": ours[f"layers.{n}.input"].T,
             f"rnn.weight_hh_l{n}": ours[f"layers.{n}.recurrent"].T,
         }
-        tensors |= {f"rnn.bias_ih_l{n}": bias, f"rnn.bias_hh_l{n}": np.pad(own, (len(bias) - len(own), 0))}
+        tensors |= {f"rnn.bias_ih_l{n}": bias, f"rnn.bias_hh_l{n}": np.pad(extra, (len(bias) - len(extra), 0))}
     config = vars(architecture) | {
         "tokenizer": model.codec.tokenizer.name,
         "lowercase": model.codec.tokenizer.lowercase,

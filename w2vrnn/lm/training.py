@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn.compute.backends import backend
+from w2vrnn.compute.backends import backend, compiling_ahead
 from w2vrnn.compute.ranks import joined
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.lm import evaluation, presets
@@ -18,8 +18,10 @@ from w2vrnn.lm.presets import Plan
 from w2vrnn.lm.recurrent import RecurrentModel
 from w2vrnn.lm.settings import Architecture, Mixing, Recipe
 from w2vrnn.lm.starting import Start
+from w2vrnn.nn.cells import CELLS
 from w2vrnn.nn.settings import Descent
 from w2vrnn.nn.training import Trainer
+from w2vrnn.nn.update_rules import RULES
 from w2vrnn.progress import log
 from w2vrnn.settings import CheckpointSettings, ClusterSettings, RunSettings, split_options
 from w2vrnn.storage import outputs
@@ -120,7 +122,11 @@ def train_lm(
     )
     starts = recipe.vector_file, outputs.unless_continued(recipe.init_from, RecurrentModel.kind), text.vocab
     inputs = sources.named_files(text, corpus, valid, test, *starts)
-    with joined(cluster.distributed) as ranks, outputs.claimed_for_model(None if ranks.rank else output, inputs):
+    with (
+        joined(cluster.distributed) as ranks,
+        outputs.claimed_for_model(None if ranks.rank else output, inputs),
+        compiling_ahead(run, CELLS[architecture.cell or "lstm"], RULES[descent.optimizer], descent.precision),
+    ):
         run = ranks.fitted(run)
         checkpoints = Checkpoints(output, saving, ranks)
         exact_ops = backend(run, frozen=True)  # a missing GPU is reported before any reading

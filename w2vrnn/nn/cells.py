@@ -15,7 +15,7 @@ class LSTM(Cell):
     saved = (*gates, "tanh c")
 
     @staticmethod
-    def forward(x: Numbers, r: Numbers, state: Numbers, own: Numbers) -> tuple[Numbers, Numbers]:
+    def forward(x: Numbers, r: Numbers, state: Numbers, extra: Numbers) -> tuple[Numbers, Numbers]:
         i = sigmoid(x[0] + r[0])
         f = sigmoid(x[1] + r[1])
         g = tanh(x[2] + r[2])
@@ -26,7 +26,7 @@ class LSTM(Cell):
         return (h, c), (i, f, g, o, squashed)
 
     @staticmethod
-    def backward(d_new: Numbers, saved: Numbers, state: Numbers, own: Numbers) -> tuple[Numbers, ...]:
+    def backward(d_new: Numbers, saved: Numbers, state: Numbers, extra: Numbers) -> tuple[Numbers, ...]:
         i, f, g, o, squashed = saved
         dh = d_new[0]
         dc = d_new[1] + dh * o * (1 - squashed * squashed)
@@ -44,27 +44,27 @@ class Peephole(Cell):
     gates = LSTM.gates
     state = LSTM.state
     saved = LSTM.saved
-    own = ("input peephole", "forget peephole", "output peephole")
+    extra = ("input peephole", "forget peephole", "output peephole")
 
     @staticmethod
-    def forward(x: Numbers, r: Numbers, state: Numbers, own: Numbers) -> tuple[Numbers, Numbers]:
+    def forward(x: Numbers, r: Numbers, state: Numbers, extra: Numbers) -> tuple[Numbers, Numbers]:
         old = state[1]
-        i = sigmoid(x[0] + r[0] + own[0] * old)
-        f = sigmoid(x[1] + r[1] + own[1] * old)
+        i = sigmoid(x[0] + r[0] + extra[0] * old)
+        f = sigmoid(x[1] + r[1] + extra[1] * old)
         g = tanh(x[2] + r[2])
         c = f * old + i * g
-        o, squashed = sigmoid(x[3] + r[3] + own[2] * c), tanh(c)
+        o, squashed = sigmoid(x[3] + r[3] + extra[2] * c), tanh(c)
         return (o * squashed, c), (i, f, g, o, squashed)
 
     @staticmethod
-    def backward(d_new: Numbers, saved: Numbers, state: Numbers, own: Numbers) -> tuple[Numbers, ...]:
+    def backward(d_new: Numbers, saved: Numbers, state: Numbers, extra: Numbers) -> tuple[Numbers, ...]:
         i, f, g, o, squashed = saved
         dh, old = d_new[0], state[1]
         do = dh * squashed * o * (1 - o)
-        dc = d_new[1] + dh * o * (1 - squashed * squashed) + do * own[2]
+        dc = d_new[1] + dh * o * (1 - squashed * squashed) + do * extra[2]
         di, df = dc * g * i * (1 - i), dc * old * f * (1 - f)
         d_gates = di, df, dc * i * (1 - g * g), do
-        d_old = dc * f + di * own[0] + df * own[1]
+        d_old = dc * f + di * extra[0] + df * extra[1]
         return d_gates, d_gates, (0 * dh, d_old), (di * old, df * old, do * (f * old + i * g))
 
 
@@ -76,14 +76,14 @@ class Coupled(Cell):
     saved = (*gates, "tanh c")
 
     @staticmethod
-    def forward(x: Numbers, r: Numbers, state: Numbers, own: Numbers) -> tuple[Numbers, Numbers]:
+    def forward(x: Numbers, r: Numbers, state: Numbers, extra: Numbers) -> tuple[Numbers, Numbers]:
         f, g, o = sigmoid(x[0] + r[0]), tanh(x[1] + r[1]), sigmoid(x[2] + r[2])
         c = f * state[1] + (1 - f) * g
         squashed = tanh(c)
         return (o * squashed, c), (f, g, o, squashed)
 
     @staticmethod
-    def backward(d_new: Numbers, saved: Numbers, state: Numbers, own: Numbers) -> tuple[Numbers, ...]:
+    def backward(d_new: Numbers, saved: Numbers, state: Numbers, extra: Numbers) -> tuple[Numbers, ...]:
         f, g, o, squashed = saved
         dh = d_new[0]
         dc = d_new[1] + dh * o * (1 - squashed * squashed)
@@ -96,19 +96,19 @@ class GRU(Cell):
 
     gates = ("reset", "update", "candidate")
     saved = (*gates, "recalled")
-    own = ("recurrent candidate bias",)
+    extra = ("recurrent candidate bias",)
     sums_inputs = False
 
     @staticmethod
-    def forward(x: Numbers, r: Numbers, state: Numbers, own: Numbers) -> tuple[Numbers, Numbers]:
+    def forward(x: Numbers, r: Numbers, state: Numbers, extra: Numbers) -> tuple[Numbers, Numbers]:
         reset = sigmoid(x[0] + r[0])
         z = sigmoid(x[1] + r[1])
-        recalled = r[2] + own[0]
+        recalled = r[2] + extra[0]
         n = tanh(x[2] + reset * recalled)
         return (z * state[0] + (1 - z) * n,), (reset, z, n, recalled)
 
     @staticmethod
-    def backward(d_new: Numbers, saved: Numbers, state: Numbers, own: Numbers) -> tuple[Numbers, ...]:
+    def backward(d_new: Numbers, saved: Numbers, state: Numbers, extra: Numbers) -> tuple[Numbers, ...]:
         reset, z, n, recalled = saved
         dh = d_new[0]
         dn = dh * (1 - z) * (1 - n * n)
@@ -125,12 +125,12 @@ class RNN(Cell):
     saved = ("h",)
 
     @staticmethod
-    def forward(x: Numbers, r: Numbers, state: Numbers, own: Numbers) -> tuple[Numbers, Numbers]:
+    def forward(x: Numbers, r: Numbers, state: Numbers, extra: Numbers) -> tuple[Numbers, Numbers]:
         h = tanh(x[0] + r[0])
         return (h,), (h,)
 
     @staticmethod
-    def backward(d_new: Numbers, saved: Numbers, state: Numbers, own: Numbers) -> tuple[Numbers, ...]:
+    def backward(d_new: Numbers, saved: Numbers, state: Numbers, extra: Numbers) -> tuple[Numbers, ...]:
         d_sum = d_new[0] * (1 - saved[0] * saved[0])
         return (d_sum,), (d_sum,), (0 * d_sum,), ()
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, parts, rows
 from w2vrnn.compute.formulas import Cell
-from w2vrnn.nn.layers import Backward, Dropout, Projection, Stack, StackDropout
+from w2vrnn.nn.layers import Backward, Dropout, Linear, Stack, StackDropout
 from w2vrnn.nn.parameters import Parameters
 
 FAR_BELOW = -1e9
@@ -49,9 +49,9 @@ class Encoder:
     def __init__(
         self, parameters: Parameters, cell: type[Cell], inputs: int, width: int, depth: int, two_way: bool
     ) -> None:
-        self.stacks = [
-            Stack(parameters, name, cell, inputs, width, depth) for name in ("layers", "backwards")[: 1 + two_way]
-        ]
+        self.stacks = [Stack(parameters, "layers", cell, inputs, width, depth)]
+        if two_way:
+            self.stacks.append(Stack(parameters, "backwards", cell, inputs, width, depth))
         self.width = width * len(self.stacks)
 
     def __call__(
@@ -78,7 +78,7 @@ class Encoder:
                     gradient = facing(direction, ops.contiguous(parts(d_outputs, count)[direction]))
                 if d_summary is not None:
                     ops.scatter_add(rows(gradient), inputs["last"], ops.contiguous(parts(d_summary, count)[direction]))
-                d_x.append(facing(direction, back(gradient)))
+                d_x.append(facing(direction, back(gradient)[0]))
             return sum(d_x[1:], d_x[0])
 
         return outputs, summary, backward
@@ -104,10 +104,8 @@ class Attention:
         self.additive = additive
         if additive:
             inner = max(width // 4, 2)
-            self.query, self.key = (
-                Projection(parameters, f"attention.{name}", width, inner) for name in ("query", "key")
-            )
-            self.score = Projection(parameters, "attention.score", inner, 1)
+            self.query, self.key = (Linear(parameters, f"attention.{name}", width, inner) for name in ("query", "key"))
+            self.score = Linear(parameters, "attention.score", inner, 1)
 
     def _scores(
         self, ops: ArrayOps, queries: Array, memory: Array
@@ -137,7 +135,7 @@ class Attention:
         scores = scores + ((1 - mask.T) * FAR_BELOW)[:, None]
         weights = ops.xp.exp(scores - scores.max(axis=2, keepdims=True))
         weights /= weights.sum(axis=2, keepdims=True)
-        weights *= weights > 1e-20  # denormals are slow
+        weights = ops.xp.where(weights > 1e-20, weights, 0)  # denormals are slow
 
         def backward(d_contexts: Array) -> tuple[Array, Array]:
             d_contexts = d_contexts.swapaxes(0, 1)

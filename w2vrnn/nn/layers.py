@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from w2vrnn.compute.arrays import Array, ArrayOps, Unrolled, parts, rows
+from w2vrnn.compute.arrays import Array, ArrayOps, StackBackward, parts, rows
+from w2vrnn.compute.bptt import Layer
 from w2vrnn.compute.formulas import Cell
 from w2vrnn.nn.parameters import Parameters
 
@@ -52,117 +53,38 @@ class Embedding:
         vectors = ops.gather(self.table.value, ids)
 
         def backward(d_vectors: Array) -> None:
-            with ops.aside():
-                ops.scatter_add(
-                    self.table.gradient, ids, d_vectors if scale is None else ops.multiply(d_vectors, scale)
-                )
+            if scale is not None:
+                d_vectors = ops.multiply(d_vectors, scale)
+            ops.accumulate_rows(self.table.gradient, ids, d_vectors)
 
-        return vectors if scale is None else ops.multiply(vectors, scale, vectors), backward
+        if scale is not None:
+            ops.multiply(vectors, scale, out=vectors)
+        return vectors, backward
 
 
-class Projection:
+class Linear:
     def __init__(self, parameters: Parameters, name: str, inputs: int, outputs: int) -> None:
         self.weights = parameters.declare(name, inputs, outputs, spread=inputs**-0.5)
 
     def __call__(self, ops: ArrayOps, x: Array) -> tuple[Array, Backward]:
         weights = self.weights
-        y = ops.empty(*x.shape[:-1], weights.shape[1])
-        ops.matmul(rows(x), ops.pack(weights.value), rows(y))
 
         def backward(d_y: Array) -> Array:
-            with ops.aside():
-                ops.matmul(rows(x).T, ops.pack(rows(d_y)), weights.gradient, weights.gradient)
-            return ops.matmul(rows(d_y), ops.pack(weights.value.T), rows(ops.empty(*x.shape))).reshape(x.shape)
+            ops.accumulate_product(weights.gradient, rows(x).T, rows(d_y))
+            return ops.matmul(d_y, weights.value.T)
 
-        return y, backward
-
-
-class Recurrent:
-    """The weights of one recurrent layer."""
-
-    def __init__(self, parameters: Parameters, name: str, cell: type[Cell], inputs: int, width: int) -> None:
-        self.cell, self.width, gates = cell, width, len(cell.gates) * width
-        self.input = parameters.declare(f"{name}.input", inputs, gates, spread=width**-0.5)
-        self.recurrent = parameters.declare(f"{name}.recurrent", width, gates, spread=width**-0.5)
-        self.bias = parameters.declare(f"{name}.bias", gates)
-        self.own = parameters.declare(f"{name}.own", len(cell.own), width)
+        return ops.matmul(x, weights.value), backward
 
 
-class _Pass:
-    """One layer's trip over one (T, B, D) sequence, forwards and then back, a span of steps at a time."""
-
-    def __init__(
-        self, ops: ArrayOps, layer: Recurrent, x: Array, carry: Array, mask: Array, weight_mask: Array
-    ) -> None:
-        (steps, batch, _), cell, width = x.shape, layer.cell, layer.width
-        self.ops, self.layer, self.x, self.mask, self.weight_mask = ops, layer, x, mask, weight_mask
-        self.dropped = x if mask is None else ops.empty(*x.shape)
-        self.recurrent = (
-            layer.recurrent.value if weight_mask is None else ops.multiply(layer.recurrent.value, weight_mask)
-        )
-        self.packed = ops.pack(layer.input.value), ops.pack(self.recurrent, len(cell.gates))
-        self.run = Unrolled(
-            cell,
-            layer.bias.value,
-            layer.own.value,
-            inputs=ops.empty(steps, batch, len(cell.gates) * width),
-            carry=carry,
-            states=ops.empty(len(cell.state), steps + 1, batch, width),
-            outputs=ops.empty(steps, batch, width),
-            saved=ops.empty(steps, batch, len(cell.saved) * width),
-        )
-
-    def _drop(self, source: Array, target: Array, span: slice) -> None:
-        if self.mask is not None:
-            self.ops.multiply(source[span], self.mask[span] if len(self.mask) > 1 else self.mask, target[span])
-
-    def project(self, start: int, stop: int) -> None:
-        span = slice(start, stop)
-        self._drop(self.x, self.dropped, span)
-        self.ops.matmul(rows(self.dropped[span]), self.packed[0], rows(self.run.inputs[span]))
-
-    def recur(self, start: int, stop: int) -> None:
-        self.ops.recur(self.run, self.packed[1], start, stop)
-
-    def turn_back(self, d_outputs: Array) -> Array:
-        """Readies the backward pass, and returns the array that will hold the input's gradient."""
-        ops, run, (steps, batch, width) = self.ops, self.run, d_outputs.shape
-        self.packed = ops.pack(self.layer.input.value.T), ops.pack(self.recurrent.T)
-        run.d_outputs = d_outputs
-        run.d_own = ops.empty(steps, batch, len(run.own) * width)
-        run.d_recurrent = run.inputs if run.cell.sums_inputs else ops.empty(*run.inputs.shape)
-        run.d_state = ops.cleared(
-            len(run.states), batch, width
-        )  # the truncation: nothing flows back from the next batch
-        self.d_x = ops.empty(*self.x.shape)
-        return self.d_x
-
-    def recur_back(self, start: int, stop: int) -> None:
-        self.ops.recur_back(self.run, self.packed[1], start, stop)
-        if start == 0:
-            with self.ops.aside():
-                self._add_weight_gradients()
-
-    def project_back(self, start: int, stop: int) -> None:
-        span = slice(start, stop)
-        self.ops.matmul(rows(self.run.inputs[span]), self.packed[0], rows(self.d_x[span]))
-        self._drop(self.d_x, self.d_x, span)
-
-    def _add_weight_gradients(self) -> None:
-        ops, run, layer = self.ops, self.run, self.layer
-        d_gates = ops.pack(rows(run.inputs))
-        previous = rows(run.states[0, :-1])
-        total = layer.recurrent.gradient
-        ops.matmul(rows(self.dropped).T, d_gates, layer.input.gradient, layer.input.gradient)
-        ops.add_column_sums(layer.bias.gradient, rows(run.inputs))
-        if len(run.own):
-            ops.add_column_sums(layer.own.gradient.ravel(), rows(run.d_own))
-        d_gates = d_gates if run.cell.sums_inputs else ops.pack(rows(run.d_recurrent))
-        if self.weight_mask is None:
-            ops.matmul(previous.T, d_gates, total, total)
-        else:
-            d_dropped = ops.matmul(previous.T, d_gates, ops.empty(*total.shape))
-            total += ops.multiply(d_dropped, self.weight_mask, d_dropped)
+def _recurrent_layer(parameters: Parameters, name: str, cell: type[Cell], inputs: int, width: int) -> Layer:
+    gates = len(cell.gates) * width
+    return Layer(
+        cell,
+        input=parameters.declare(f"{name}.input", inputs, gates, spread=width**-0.5),
+        recurrent=parameters.declare(f"{name}.recurrent", width, gates, spread=width**-0.5),
+        bias=parameters.declare(f"{name}.bias", gates),
+        extra=parameters.declare(f"{name}.own", len(cell.extra), width),
+    )
 
 
 @dataclass(frozen=True)
@@ -175,47 +97,36 @@ class StackDropout:
 
 
 class Stack:
-    """Recurrent layers of one width, one above another."""
+    """Recurrent layers of one width, one above another. `compute/bptt.py` has what each computes."""
 
     def __init__(
         self, parameters: Parameters, name: str, cell: type[Cell], inputs: int, width: int, depth: int
     ) -> None:
         self.cell, self.width = cell, width
-        self.layers = [Recurrent(parameters, f"{name}.{n}", cell, width if n else inputs, width) for n in range(depth)]
+        self.layers = [
+            _recurrent_layer(parameters, f"{name}.{n}", cell, width if n else inputs, width) for n in range(depth)
+        ]
 
     def zero_state(self, ops: ArrayOps, batch: int) -> Array:
         return ops.cleared(len(self.layers), len(self.cell.state), batch, self.width)
 
     def __call__(
         self, ops: ArrayOps, x: Array, state: Array, carry: Array, dropout: Dropout, rates: StackDropout
-    ) -> tuple[Array, Callable[..., Array]]:
+    ) -> tuple[Array, StackBackward]:
         """(T, B, D) to (T, B, H). `state` is advanced in place; it is cleared after steps where `carry` (T, B) is 0."""
-        passes: list[_Pass] = []
-        for layer, start in zip(self.layers, state):
-            mask = dropout.mask(x.shape, rates.between if passes else rates.inputs)
-            passes.append(_Pass(ops, layer, x, carry, mask, dropout.mask(layer.recurrent.shape, rates.weights)))
-            ops.copy(passes[-1].run.states[:, 0], start)
-            x = passes[-1].run.outputs
-        ops.pipeline([stage for each in passes for stage in (each.project, each.recur)], len(x))
-        for each, end in zip(passes, state):
-            ops.copy(end, each.run.states[:, -1])
-
-        def backward(gradient: Array, d_start: Array = None) -> Array:
-            """`d_start`, if given, receives the gradient of the state that the stack started from."""
-            for each in reversed(passes):
-                gradient = each.turn_back(gradient)
-            stages = [stage for each in reversed(passes) for stage in (each.recur_back, each.project_back)]
-            ops.pipeline(stages, len(x), backwards=True)
-            for each, target in zip(passes, () if d_start is None else d_start):
-                target[...] = each.run.d_state
-            return gradient
-
-        return x, backward
+        layers, shape, rate = [], x.shape, rates.inputs
+        for layer in self.layers:
+            input_mask = dropout.mask(shape, rate)
+            weight_mask = dropout.mask(layer.recurrent.value.shape, rates.weights)
+            layers.append(layer._replace(input_mask=input_mask, weight_mask=weight_mask))
+            shape, rate = (*x.shape[:2], self.width), rates.between
+        return ops.recurrent_layers(layers, x, state, carry)
 
 
 def open_forget_gates(weights: dict[str, np.ndarray], *stacks: Stack) -> dict[str, np.ndarray]:
     """A forget bias of 1 lets gradients through from the start (Jozefowicz et al., 2015)."""
     for layer in (layer for stack in stacks for layer in stack.layers):
         for gate, bias in zip(layer.cell.gates, parts(weights[layer.bias.name], len(layer.cell.gates))):
-            bias[:] = gate == "forget"
+            if gate == "forget":
+                bias[:] = 1
     return weights

@@ -2,17 +2,20 @@
 
 from dataclasses import dataclass
 
+from w2vrnn.nn.cells import CELLS
+from w2vrnn.nn.update_rules import RULES
 from w2vrnn.settings import Settings, seconds, setting
 
 PRESET = "by preset"
-PRESETS, CELL_NAMES = ("fast", "default", "long", "large"), ("lstm", "gru", "rnn", "peephole", "coupled")
+PRESETS = ("fast", "default", "long", "large")
+CELL_NAMES = tuple(CELLS)
 MAX_WIDTH, MAX_LAYERS = 16_384, 32
 RATE_FACTORS = {"adam": 1, "rmsprop": 0.5, "sgd": 2000}  # each optimiser's usual rate beside Adam's
 
 
 @dataclass(frozen=True)
 class Descent(Settings):
-    optimizer: str = setting("adam", "The update rule.", choices=("adam", "rmsprop", "sgd"))
+    optimizer: str = setting("adam", "The update rule.", choices=tuple(RULES))
     lr: float = setting(None, "Peak learning rate.", above=0, shown=PRESET)
     momentum: float = setting(
         0.0, "Adam's first beta, or the others' momentum. Embeddings take none.", at_least=0, below=1

@@ -70,7 +70,7 @@ class Job(ABC):
         """Depends only on the step's number and on the share of the run that is `done`, so that resuming is exact."""
 
     @abstractmethod
-    def backpropagate(self, inputs: Inputs) -> Array:
+    def backpropagate(self, inputs: Any) -> Array:
         """Adds the gradient of the summed losses to the parameters', and returns the losses."""
 
     @abstractmethod

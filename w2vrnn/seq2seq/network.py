@@ -8,7 +8,7 @@ import numpy as np
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, rows
 from w2vrnn.nn.cells import CELLS
 from w2vrnn.nn.encoder import Attention, Encoder, joined
-from w2vrnn.nn.layers import Dropout, Embedding, Projection, Stack, StackDropout, open_forget_gates
+from w2vrnn.nn.layers import Dropout, Embedding, Linear, Stack, StackDropout, open_forget_gates
 from w2vrnn.nn.losses import Softmax
 from w2vrnn.nn.parameters import Parameters
 from w2vrnn.seq2seq.settings import Seq2seqSettings
@@ -33,14 +33,16 @@ class Network:
         self.source_embedding = Embedding(parameters, "source_embedding", source_words, dim)
         self.encoder = Encoder(parameters, cell, dim, settings.hidden, settings.layers, settings.two_way)
         width = self.encoder.width
+        peek_width = width if settings.peeky else 0
         self.rates = StackDropout(settings.dropout, settings.dropout)
         self.embedding = Embedding(parameters, "embedding", target_words, dim)
-        self.decoder = Stack(parameters, "decoder", cell, dim + width * settings.peeky, width, settings.layers)
+        self.decoder = Stack(parameters, "decoder", cell, dim + peek_width, width, settings.layers)
         self.attention = (
             None if settings.attention == "none" else Attention(parameters, width, settings.attention == "additive")
         )
-        seen = width * (1 + bool(self.attention) + settings.peeky)
-        self.projection = Projection(parameters, "projection", seen, dim) if settings.tie else None
+        context_width = width if self.attention else 0
+        seen = width + context_width + peek_width
+        self.projection = Linear(parameters, "projection", seen, dim) if settings.tie else None
         output = (
             self.embedding.table
             if settings.tie
@@ -70,29 +72,32 @@ class Network:
         self, ops: ArrayOps, ids: Array, state: Array, memory: Memory, dropout: Dropout
     ) -> tuple[Array, Array, Callable[[Array], tuple[Array, Array]]]:
         """From (T, B) ids: the softmax's features, and the attention's weights (B, T, S) if any. Advances `state`."""
-        peek = [memory.summary] * self.settings.peeky
+        peek = [memory.summary] if self.settings.peeky else []
         carry = ops.cleared(*ids.shape)
         carry += 1
         vectors, embedding_back = self.embedding(ops, ids)
         x, x_back = joined(ops, [vectors, *peek])
         outputs, decoder_back = self.decoder(ops, x, state, carry, dropout, self.rates)
-        contexts, weights, attention_back = (
-            self.attention(ops, outputs, memory.outputs, memory.mask) if self.attention else (None, None, None)
-        )
-        seen, seen_back = joined(ops, [outputs, *[contexts] * bool(attention_back), *peek])
+        if self.attention:
+            contexts, weights, attention_back = self.attention(ops, outputs, memory.outputs, memory.mask)
+            seen, seen_back = joined(ops, [outputs, contexts, *peek])
+        else:
+            weights = None
+            seen, seen_back = joined(ops, [outputs, *peek])
         dropped, dropout_back = dropout(seen, self.settings.dropout)
         features, projection_back = self.projection(ops, dropped) if self.projection else (dropped, lambda d: d)
 
         def backward(d_features: Array) -> tuple[Array, Array]:
             """Returns the gradients of the memory's outputs and summary."""
             d_outputs, *d_others = seen_back(dropout_back(projection_back(d_features.reshape(features.shape))))
-            d_memory, d_start = None, ops.empty(*state.shape)
-            if attention_back:
+            d_memory = None
+            if self.attention:
                 d_queries, d_memory = attention_back(d_others.pop(0))
                 d_outputs += d_queries
-            d_vectors, *d_peeks = x_back(decoder_back(d_outputs, d_start))
+            d_x, d_states = decoder_back(d_outputs)
+            d_vectors, *d_peeks = x_back(d_x)
             embedding_back(d_vectors)
-            return d_memory, sum(d_others + d_peeks, d_start[:, 0].sum(axis=0))
+            return d_memory, sum([*(d_state[0] for d_state in d_states), *d_others, *d_peeks])
 
         return rows(features), weights, backward
 
@@ -104,6 +109,6 @@ class Network:
         features, _, decode_back = self.decode(ops, inputs["previous"], state, memory, dropout)
         if not learning:
             return self.softmax.losses(ops, features, targets) * (1 - inputs["padding"])
-        losses, d_features = self.softmax.backpropagate(ops, features, targets, inputs)
+        losses, d_features = self.softmax.backpropagate(ops, features, targets, padding=inputs["padding"])
         encode_back(*decode_back(d_features))
         return losses

@@ -4,11 +4,22 @@ import platform
 
 import llvmlite.binding
 import numba
-from numba.core.codegen import get_host_cpu_features
+import numpy as np
+
+
+def _features() -> set[str]:
+    """Those that Numba is told to use, or else the host's."""
+    if numba.config.CPU_FEATURES is not None:
+        return {name[1:] for name in numba.config.CPU_FEATURES.split(",") if name.startswith("+")}
+    try:
+        found = {name for name, is_present in llvmlite.binding.get_host_cpu_features().items() if is_present}
+    except RuntimeError:  # LLVM cannot tell on some systems
+        return set()
+    return {name for name in found if numba.config.ENABLE_AVX or not name.startswith("avx")}
+
 
 NAME = f"{platform.machine()} {numba.config.CPU_NAME or llvmlite.binding.get_host_cpu_name()}"
-_features = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
-FEATURES = frozenset(name[1:] for name in _features.split(",") if name.startswith("+"))
+FEATURES = _features()
 
 if "avx512f" in FEATURES:
     INSTRUCTIONS, LANES, REGISTERS = "AVX-512", 16, 32
@@ -22,3 +33,7 @@ else:
 HAS_BFLOAT16 = {"avx512f", "avx512bf16"} <= FEATURES
 # Measured: the instruction doubles the speed of AMD's cores (only they have SSE4a), and slows Intel's by a quarter.
 GAINS_FROM_BFLOAT16 = HAS_BFLOAT16 and "sse4a" in FEATURES
+# Apple's Accelerate uses matrix units that no compiled code can reach.
+GAINS_FROM_BLAS = (
+    INSTRUCTIONS == "NEON" and np.show_config("dicts")["Build Dependencies"]["blas"]["name"] == "accelerate"
+)

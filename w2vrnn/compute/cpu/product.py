@@ -1,15 +1,16 @@
-"""Matrix products on one thread, in float32 or (`narrow`) with bfloat16 operands and float32 sums.
+"""Matrix products on one thread, with float32 sums. No other module knows how an operand is packed.
 
-The right operand is packed into panels of PANEL columns, each stored word after word. Arrays are flat, and a
-matrix is given by its first element's offset and two strides, one of which is 1.
+The right operand is packed into panels of PANEL columns, each stored word after word.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from w2vrnn.compute.cpu.host import LANES
-from w2vrnn.compute.cpu.jit import helper, inline, kernel
-from w2vrnn.compute.cpu.simd import Vector, load, load_some, splat, store, store_some
-from w2vrnn.compute.cpu.tile import PANEL, ROWS, VECTORS, pair_across, pair_along, tile, transpose_block
+from w2vrnn.compute.cpu.jit import Signature, helper, inline, kernel
+from w2vrnn.compute.cpu.simd import Vector, address, load, load_some, splat, store, store_some
+from w2vrnn.compute.cpu.tile import PANEL, ROWS, TILE, VECTORS, Tile, pair_across, pair_along, transpose_block
 
 BLOCK_ROWS, BLOCK_WORDS = 20 * ROWS, 320  # a block of the left operand stays in the second-level cache
 ROW_STRIDE = BLOCK_WORDS + LANES
@@ -21,165 +22,198 @@ LINES = -(-PANEL // 16)
 Flat = np.ndarray
 
 
-def _panel_size(depth: int, narrow: bool) -> int:
-    words = (depth + 1) // 2 if narrow else depth
+class Matrix(NamedTuple):
+    """Element (i, j) is data[start + i * row_stride + j * column_stride]. One of the strides is 1."""
+
+    data: Flat
+    start: int
+    rows: int
+    columns: int
+    row_stride: int
+    column_stride: int
+
+
+class Packed(NamedTuple):
+    words: Flat
+    start: int
+    panel_size: int
+
+
+class Precision(NamedTuple):
+    """A strategy for products, as kernels see it. The last three are the addresses of its own kernels."""
+
+    values_per_word: int
+    tile: int
+    pack: int
+    multiply: int
+
+
+NOTHING = Matrix(np.zeros(0, np.float32), 0, 0, 0, 0, 1)
+_A_PRECISION, _A_PACKED = Precision(0, 0, 0, 0), Packed(NOTHING.data, 0, 0)
+PACK = Signature(_A_PRECISION, NOTHING, 1, _A_PACKED, 0, 0)
+MULTIPLY = Signature(_A_PRECISION, NOTHING, _A_PACKED, NOTHING, NOTHING, NOTHING.data)
+_call_tile, _call_pack, _call_multiply = TILE.call, PACK.call, MULTIPLY.call
+
+
+# For other kernels. Python uses the first three too, as `py_func`.
+
+
+@inline
+def panel_size(precision: Precision, depth: int) -> int:
+    words = (depth - 1) // precision.values_per_word + 1
     return (words + LANES - 1) // LANES * LANES * PANEL
 
 
-def _panel_count(columns: int, gates: int) -> int:
-    return ((columns + LANES - 1) // LANES * gates + VECTORS - 1) // VECTORS
-
-
-panel_size, panel_count = inline(_panel_size), inline(_panel_count)
+@inline
+def panel_count(units: int, gates: int) -> int:
+    return ((units + LANES - 1) // LANES * gates + VECTORS - 1) // VECTORS
 
 
 @inline
-def _words_along(source: Flat, at: int, remaining: int, narrow: bool) -> Vector:
+def from_column(packed: Packed, column: int) -> Packed:
+    """`column` is a multiple of PANEL."""
+    return Packed(packed.words, packed.start + column // PANEL * packed.panel_size, packed.panel_size)
+
+
+@inline
+def from_row(precision: Precision, packed: Packed, row: int) -> Packed:
+    """`row` starts a word."""
+    return Packed(packed.words, packed.start + row // precision.values_per_word * PANEL, packed.panel_size)
+
+
+@inline
+def pack(precision: Precision, matrix: Matrix, words: Flat) -> Packed:
+    packed = Packed(words, 0, panel_size(precision, matrix.rows))
+    _call_pack(precision.pack, (precision, matrix, 1, packed, 0, panel_count(matrix.columns, 1)))
+    return packed
+
+
+@inline
+def multiply(precision: Precision, left: Matrix, right: Packed, out: Matrix, add: Matrix, scratch: Flat) -> None:
+    """out = left @ right + add. An `add` of no rows adds nothing; one with a row stride of 0 is a bias."""
+    _call_multiply(precision.multiply, (precision, left, right, out, add, scratch))
+
+
+# The kernels of the float32 and bfloat16 strategies.
+
+
+@inline
+def _words_along(source: Flat, at: int, remaining: int, values_per_word: int) -> Vector:
     """LANES consecutive words, where the summed axis is contiguous."""
     first = load_some(source, at, remaining)
-    return pair_along(first, load_some(source, at + LANES, remaining - LANES)) if narrow else first
+    if values_per_word == 1:
+        return first
+    return pair_along(first, load_some(source, at + LANES, remaining - LANES))
 
 
 @inline
-def _words_across(source: Flat, at: int, stride: int, remaining: int, count: int, narrow: bool) -> Vector:
+def _words_across(source: Flat, at: int, stride: int, remaining: int, count: int, values_per_word: int) -> Vector:
     """One word for each of `count` neighbours, where the summed axis has `stride`."""
     first = load_some(source, at, count)
-    return pair_across(first, load_some(source, at + stride, count if remaining > 1 else 0)) if narrow else first
+    if values_per_word == 1:
+        return first
+    return pair_across(first, load_some(source, at + stride, count if remaining > 1 else 0))
 
 
 @kernel
-def pack(
-    source: Flat,
-    layout: tuple[int, int, int],
-    depth: int,
-    columns: int,
-    gates: int,
-    first: int,
-    last: int,
-    narrow: bool,
-    out: Flat,
-) -> None:
-    """Packs panels `first` to `last` of a (depth, gates * columns) matrix. All gates of LANES units lie together."""
-    at, depth_stride, column_stride = layout
-    size, step = panel_size(depth, narrow), 1 + narrow
-    if column_stride == 1:
+def pack_panels(precision: Precision, matrix: Matrix, gates: int, packed: Packed, first: int, last: int) -> None:
+    """Packs panels `first` to `last`. The columns are `gates` blocks, and all gates of LANES units come together."""
+    source, depth, units = matrix.data, matrix.rows, matrix.columns // gates
+    step, shift = precision.values_per_word, precision.values_per_word - 1
+    if matrix.column_stride == 1:
         for start in range(0, depth, 16 * step):
             for slot in range(first * VECTORS, last * VECTORS):
-                column = slot // gates * LANES
-                origin = at + slot % gates * columns + column
-                to = slot // VECTORS * size + slot % VECTORS * LANES
+                unit = slot // gates * LANES
+                origin = matrix.start + slot % gates * units + unit
+                to = slot // VECTORS * packed.panel_size + slot % VECTORS * LANES
                 for k in range(start, min(start + 16 * step, depth), step):
-                    words = _words_across(
-                        source, origin + k * depth_stride, depth_stride, depth - k, columns - column, narrow
-                    )
-                    store(out, to + (k >> narrow) * PANEL, words)
+                    at = origin + k * matrix.row_stride
+                    words = _words_across(source, at, matrix.row_stride, depth - k, units - unit, step)
+                    store(packed.words, to + (k >> shift) * PANEL, words)
         return
     for slot in range(first * VECTORS, last * VECTORS):
-        column = slot // gates * LANES
-        origin = at + (slot % gates * columns + column) * column_stride
-        to = slot // VECTORS * size + slot % VECTORS * LANES
+        unit = slot // gates * LANES
+        origin = matrix.start + (slot % gates * units + unit) * matrix.column_stride
+        to = slot // VECTORS * packed.panel_size + slot % VECTORS * LANES
         for k in range(0, depth, LANES * step):
             for lane in range(LANES):
-                remaining = depth - k if column + lane < columns else 0
-                store(
-                    out, to + lane * PANEL, _words_along(source, origin + lane * column_stride + k, remaining, narrow)
-                )
-            transpose_block(out, to)
+                remaining = depth - k if unit + lane < units else 0
+                words = _words_along(source, origin + lane * matrix.column_stride + k, remaining, step)
+                store(packed.words, to + lane * PANEL, words)
+            transpose_block(packed.words, to)
             to += LANES * PANEL
 
 
 @helper
-def _copy_left(
-    left: Flat, layout: tuple[int, int, int], rows: int, depth: int, narrow: bool, scratch: Flat
-) -> tuple[int, int]:
+def _copy_left(block: Matrix, step: int, scratch: Flat) -> tuple[int, int]:
     """Copies a block so that each tile's part is contiguous, and returns its row and word strides."""
-    at, row_stride, depth_stride = layout
-    step = 1 + narrow
+    source, start, rows, depth, row_stride, depth_stride = block
+    shift = step - 1
     if depth_stride == 1:
         for row in range(rows):
             for k in range(0, depth, LANES * step):
-                store(
-                    scratch,
-                    row * ROW_STRIDE + (k >> narrow),
-                    _words_along(left, at + row * row_stride + k, depth - k, narrow),
-                )
+                words = _words_along(source, start + row * row_stride + k, depth - k, step)
+                store(scratch, row * ROW_STRIDE + (k >> shift), words)
         return ROW_STRIDE, 1
     for k in range(0, depth, step):
         for row in range(0, rows, ROWS):
             for lane in range(0, ROWS, LANES):  # what spills past a word is overwritten by the next
-                words = _words_across(
-                    left, at + k * depth_stride + row + lane, depth_stride, depth - k, rows - row - lane, narrow
-                )
-                store(scratch, row * ROW_STRIDE + (k >> narrow) * ROWS + lane, words)
+                at = start + k * depth_stride + row + lane
+                words = _words_across(source, at, depth_stride, depth - k, rows - row - lane, step)
+                store(scratch, row * ROW_STRIDE + (k >> shift) * ROWS + lane, words)
     return 1, ROWS
 
 
 @kernel
-def multiply(
-    left: Flat,
-    layout: tuple[int, int, int],
-    shape: tuple[int, int, int],
-    right: Flat,
-    right_at: int,
-    size: int,
-    out: Flat,
-    out_layout: tuple[int, int],
-    add: Flat,
-    add_layout: tuple[int, int],
-    narrow: bool,
-    scratch: Flat,
-) -> None:
-    """out = left @ right + add, of `shape` (rows, depth, columns), with panels `size` apart.
-
-    The layouts of `out` and `add` are an offset and a row stride; a negative offset means nothing to add.
-    """
-    (left_at, left_stride, depth_stride), (rows, depth, columns), (out_at, out_stride) = layout, shape, out_layout
-    add_at, add_stride = add_layout
+def multiply_panels(precision: Precision, left: Matrix, right: Packed, out: Matrix, add: Matrix, scratch: Flat) -> None:
+    depth, step, shift = left.columns, precision.values_per_word, precision.values_per_word - 1
     for v in range(VECTORS):
         store(scratch, ZEROS_AT + v * LANES, splat(0))
     # Blocks are of near-equal size, because a small last one would stream the right operand for little work.
-    blocks = (depth - 1) // (BLOCK_WORDS << narrow) + 1
+    blocks = (depth - 1) // (BLOCK_WORDS * step) + 1
     block_depth = (depth - 1) // (2 * blocks) * 2 + 2
-    block_rows = (rows - 1) // (((rows - 1) // BLOCK_ROWS + 1) * ROWS) * ROWS + ROWS
+    block_rows = (out.rows - 1) // (((out.rows - 1) // BLOCK_ROWS + 1) * ROWS) * ROWS + ROWS
     for k in range(0, depth, block_depth):
         part = min(block_depth, depth - k)
-        words = (part + narrow) >> narrow
-        for top in range(0, rows, block_rows):
-            height = min(block_rows, rows - top)
-            corner = left_at + top * left_stride + k * depth_stride, left_stride, depth_stride
-            row_stride, word_stride = _copy_left(left, corner, height, part, narrow, scratch)
-            for column in range(0, columns, PANEL):
-                panel = right_at + column // PANEL * size + (k >> narrow) * PANEL
-                width = columns - column
+        words = (part + shift) >> shift
+        for top in range(0, out.rows, block_rows):
+            height = min(block_rows, out.rows - top)
+            corner = left.start + top * left.row_stride + k * left.column_stride
+            block = Matrix(left.data, corner, height, part, left.row_stride, left.column_stride)
+            row_stride, word_stride = _copy_left(block, step, scratch)
+            for column in range(0, out.columns, PANEL):
+                panel = right.start + column // PANEL * right.panel_size + (k >> shift) * PANEL
+                width = out.columns - column
                 for row in range(0, height, ROWS):
-                    count = min(ROWS, height - row)
-                    to = out_at + (top + row) * out_stride + column
-                    base = add_at + (top + row) * add_stride + column
-                    # The last panel may be too narrow for a tile, which then goes through scratch.
-                    target, target_at, target_stride = (
-                        (out, to, out_stride) if width >= PANEL else (scratch, EDGE_AT, PANEL)
+                    rows = min(ROWS, height - row)
+                    out_at = out.start + (top + row) * out.row_stride + column
+                    add_at = add.start + (top + row) * add.row_stride + column
+                    # The last panel may have too few columns for a tile, which then goes through scratch.
+                    target, target_stride = address(scratch, EDGE_AT, PANEL), PANEL
+                    addend, addend_stride = address(scratch, ZEROS_AT, PANEL), 0
+                    if width >= PANEL:
+                        target, target_stride = address(out.data, out_at, PANEL), out.row_stride
+                        if add.rows:
+                            addend, addend_stride = address(add.data, add_at, PANEL), add.row_stride
+                    tile = Tile(
+                        left=address(scratch, row * ROW_STRIDE, 1),
+                        right=address(right.words, panel, words * PANEL),
+                        out=target,
+                        add=addend,
+                        rows=rows,
+                        words=words,
+                        left_row_stride=row_stride,
+                        left_word_stride=word_stride,
+                        out_stride=target_stride,
+                        add_stride=addend_stride,
+                        ahead=right.panel_size + row // ROWS % LINES * 16,
                     )
-                    start, start_at, start_stride = (
-                        (add, base, add_stride) if width >= PANEL and add_at >= 0 else (scratch, ZEROS_AT, 0)
-                    )
-                    numbers = (
-                        row_stride,
-                        word_stride,
-                        words,
-                        size + row // ROWS % LINES * 16,
-                        target_stride,
-                        start_stride,
-                    )
-                    tile(
-                        count,
-                        narrow,
-                        (scratch, right, target, start),
-                        (row * ROW_STRIDE, panel, target_at, start_at),
-                        numbers,
-                    )
-                    for i in range(count if width < PANEL else 0):
-                        for j in range(0, width, LANES):
-                            value = load(scratch, EDGE_AT + i * PANEL + j)
-                            value += load_some(add, base + i * add_stride + j, width - j if add_at >= 0 else 0)
-                            store_some(out, to + i * out_stride + j, width - j, value)
-        add, add_at, add_stride = out, out_at, out_stride
+                    _call_tile(precision.tile, (tile,))
+                    if width < PANEL:
+                        for i in range(rows):
+                            for j in range(0, width, LANES):
+                                value = load(scratch, EDGE_AT + i * PANEL + j)
+                                if add.rows:
+                                    value += load_some(add.data, add_at + i * add.row_stride + j, width - j)
+                                store_some(out.data, out_at + i * out.row_stride + j, width - j, value)
+        add = out  # later blocks add to the sums so far

@@ -3,47 +3,27 @@
 A thread takes some rows of the batch and some units; threads that share rows meet at a barrier once a step.
 """
 
-import hashlib
-import inspect
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
-from numba.core import cgutils
-from numba.extending import NativeValue, intrinsic, models, overload, register_model, unbox
+from numba.extending import intrinsic
 
-from w2vrnn.compute.cpu import simd
+from w2vrnn.compute.cpu import barrier, simd
 from w2vrnn.compute.cpu.barrier import meet
 from w2vrnn.compute.cpu.host import LANES
-from w2vrnn.compute.cpu.jit import OPTIONS, inline, kernel
-from w2vrnn.compute.cpu.product import Flat, multiply, panel_count, panel_size
+from w2vrnn.compute.cpu.jit import cgutils, inline, kernel
+from w2vrnn.compute.cpu.product import Flat, Matrix, Packed, Precision, from_column, multiply
 from w2vrnn.compute.cpu.simd import Builder, Value, load_some, store_some, vector
-from w2vrnn.compute.cpu.tile import PANEL
+from w2vrnn.compute.cpu.tags import Tag, compiled_for_tag, tag
+from w2vrnn.compute.cpu.tile import PANEL, ROWS
+from w2vrnn.compute.cpu.workers import Share, Workers, flat, grid
 from w2vrnn.compute.formulas import Cell
+from w2vrnn.compute.memory import round_up
+from w2vrnn.compute.unrolled import Unrolled
 
-
-class _CellType(types.Dummy):
-    """Names a cell at compile time, and holds nothing at run time. Unlike a closure, it can be cached."""
-
-
-register_model(_CellType)(models.OpaqueModel)
-unbox(_CellType)(lambda kind, value, unboxing: NativeValue(unboxing.context.get_dummy_value()))
-_CELLS: dict[_CellType, type[Cell]] = {}
-
-
-@dataclass(frozen=True)
-class CellTag:
-    _numba_type_: _CellType
-
-
-@cache
-def tag(cell: type[Cell]) -> CellTag:
-    source = inspect.getsource(cell.forward) + inspect.getsource(cell.backward)
-    kind = _CellType(f"{cell.__qualname__}.{hashlib.sha256(source.encode()).hexdigest()[:12]}")
-    _CELLS[kind] = cell
-    return CellTag(kind)
+PRODUCTS_PER_BARRIER = 100_000  # the least work that is worth one
 
 
 def _places(builder: Builder, at: Value, stride: Value, count: int) -> list[Value]:
@@ -93,139 +73,127 @@ def _added(typing: Any, some: Any, others: Any) -> Any:
     return some(some, others), emit
 
 
-def _names(cell: Any) -> Any:
-    """In a kernel: tuples as long as the cell's gates, state, saved and own."""
+@compiled_for_tag
+def _names(cell: type[Cell]) -> Callable[..., Any]:
+    """Tuples as long as the cell's gates, state, saved values and extra weights."""
+    gates, state, saved, extra = ((0,) * len(names) for names in (cell.gates, cell.state, cell.saved, cell.extra))
+    return lambda tag, arguments: (gates, state, saved, extra)
 
 
-def _forward(cell: Any, a: Any, b: Any, state: Any, own: Any) -> Any:
-    """In a kernel: the cell's `forward`."""
+@compiled_for_tag
+def _cell_forward(cell: type[Cell]) -> Callable[..., Any]:
+    forward = inline(cell.forward)
+    return lambda tag, arguments: forward(*arguments)
 
 
-def _backward(cell: Any, a: Any, b: Any, state: Any, own: Any) -> Any:
-    """In a kernel: the cell's `backward`."""
+@compiled_for_tag
+def _cell_backward(cell: type[Cell]) -> Callable[..., Any]:
+    backward = inline(cell.backward)
+    return lambda tag, arguments: backward(*arguments)
 
 
-@overload(_names, jit_options=OPTIONS | {"forceinline": True}, strict=False)
-def _compile_names(cell: Any) -> Any:
-    gates, state, saved, own = ((0,) * len(getattr(_CELLS[cell], name)) for name in ("gates", "state", "saved", "own"))
-    return lambda cell: (gates, state, saved, own)
+class Loop(NamedTuple):
+    """The arrays of an `Unrolled`, flat; its shape; and the steps to run."""
+
+    weights: Packed
+    bias: Flat
+    extra: Flat
+    gate_inputs: Flat
+    carry: Flat
+    states: Flat
+    outputs: Flat
+    saved: Flat
+    steps: int
+    batch: int
+    width: int
+    start: int
+    stop: int
+    counters: np.ndarray
 
 
-def _compile_method(stub: Any, method: str) -> None:
-    @overload(stub, jit_options=OPTIONS | {"forceinline": True}, strict=False)
-    def choose(cell: Any, a: Any, b: Any, state: Any, own: Any) -> Any:
-        compiled = inline(getattr(_CELLS[cell], method))
-        return lambda cell, a, b, state, own: compiled(a, b, state, own)
-
-
-_compile_method(_forward, "forward")
-_compile_method(_backward, "backward")
-
-Share = tuple[int, int, int, int, int, int]
-"""A thread's first and last row, first and last unit, barrier group, and the number of threads in that group."""
-
-
-@kernel
-def run_forward(
-    cell: CellTag,
-    arrays: tuple[Flat, ...],
-    shape: tuple[int, int, int],
-    span: tuple[int, int],
-    counters: np.ndarray,
-    narrow: bool,
-    scratch: Flat,
-    share: Share,
-    sums: Flat,
-) -> None:
-    weights, bias, own, inputs, carry, states, outputs, saved = arrays
-    (steps, batch, width), (top, bottom, first, last, group, parties) = shape, share
-    gate_names, state_names, saved_names, own_names = _names(cell)
-    gates = len(gate_names)
-    size = panel_size(width, narrow)
-    plane = (steps + 1) * batch * width
-    columns = panel_count(last - first, gates) * PANEL
-    weights_at = first // PANEL * gates * size
-    for t in range(span[0], span[1]):
-        previous = (t * batch + top) * width, width, 1
-        multiply(
-            states,
-            previous,
-            (bottom - top, width, columns),
-            weights,
-            weights_at,
-            size,
-            sums,
-            (0, columns),
-            sums,
-            (-1, 0),
-            narrow,
-            scratch,
-        )
-        for row in range(top, bottom):
-            token = t * batch + row
-            for unit in range(first, last, LANES):
-                at, count = token * width + unit, width - unit
-                x = _gather(gate_names, inputs, token * gates * width + unit, width, count)
-                new, kept = _forward(
-                    cell,
-                    _added(x, _gather(gate_names, bias, unit, width, count)),
-                    _gather(gate_names, sums, (row - top) * columns + (unit - first) * gates, LANES, LANES),
-                    _gather(state_names, states, at, plane, count),
-                    _gather(own_names, own, unit, width, count),
-                )
-                store_some(outputs, at, count, new[0])
-                _scatter(_scaled(new, carry[token]), states, at + batch * width, plane, count)
-                _scatter(kept, saved, token * len(saved_names) * width + unit, width, count)
-        meet(counters, group, parties)
+class Gradients(NamedTuple):
+    outputs: Flat
+    from_input: Flat
+    from_previous: Flat
+    extra: Flat
+    state: Flat
 
 
 @kernel
-def run_backward(
-    cell: CellTag,
-    arrays: tuple[Flat, ...],
-    shape: tuple[int, int, int],
-    span: tuple[int, int],
-    counters: np.ndarray,
-    narrow: bool,
-    scratch: Flat,
-    share: Share,
-) -> None:
-    transposed, own, d_inputs, carry, states, saved, d_outputs, d_recurrent, d_own, d_state = arrays
-    (steps, batch, width), (top, bottom, first, last, group, parties) = shape, share
-    gate_names, state_names, saved_names, own_names = _names(cell)
-    depth, plane = len(gate_names) * width, (steps + 1) * batch * width
-    size = panel_size(depth, narrow)
-    for t in range(span[1] - 1, span[0] - 1, -1):
-        for row in range(top, bottom):
+def run_forward(cell: Tag, precision: Precision, loop: Loop, share: Share, scratch: Flat, sums: Flat) -> None:
+    gate_names, state_names, saved_names, extra_names = _names(cell, ())
+    batch, width, gates = loop.batch, loop.width, len(gate_names)
+    rows, plane = share.bottom - share.top, (loop.steps + 1) * batch * width
+    columns = (((share.last - share.first - 1) // LANES + 1) * LANES * gates + PANEL - 1) // PANEL * PANEL
+    weights = from_column(loop.weights, share.first * gates)
+    out, nothing = Matrix(sums, 0, rows, columns, columns, 1), Matrix(sums, 0, 0, 0, 0, 1)
+    for t in range(loop.start, loop.stop):
+        previous_outputs = Matrix(loop.states, (t * batch + share.top) * width, rows, width, width, 1)
+        multiply(precision, previous_outputs, weights, out, nothing, scratch)
+        for row in range(share.top, share.bottom):
             token = t * batch + row
-            for unit in range(first, last, LANES):
+            for unit in range(share.first, share.last, LANES):
                 at, count = token * width + unit, width - unit
-                d_new = _scaled(_gather(state_names, d_state, row * width + unit, batch * width, count), carry[token])
-                d_x, d_r, d_old, d_mine = _backward(
-                    cell,
-                    (d_new[0] + load_some(d_outputs, at, count),) + d_new[1:],  # noqa: RUF005 - Numba needs the +
-                    _gather(saved_names, saved, token * len(saved_names) * width + unit, width, count),
-                    _gather(state_names, states, at, plane, count),
-                    _gather(own_names, own, unit, width, count),
-                )
-                _scatter(d_x, d_inputs, token * depth + unit, width, count)
-                _scatter(d_r, d_recurrent, token * depth + unit, width, count)
-                _scatter(d_old, d_state, row * width + unit, batch * width, count)
-                _scatter(d_mine, d_own, token * len(own_names) * width + unit, width, count)
-        meet(counters, group, parties)
-        left = ((t * batch + top) * depth, depth, 1)
-        mine = (top * width + first, width)
-        multiply(
-            d_recurrent,
-            left,
-            (bottom - top, depth, last - first),
-            transposed,
-            first // PANEL * size,
-            size,
-            d_state,
-            mine,
-            d_state,
-            mine,
-            narrow,
-            scratch,
-        )
+                x = _gather(gate_names, loop.gate_inputs, token * gates * width + unit, width, count)
+                x = _added(x, _gather(gate_names, loop.bias, unit, width, count))
+                r = _gather(gate_names, sums, (row - share.top) * columns + (unit - share.first) * gates, LANES, LANES)
+                state = _gather(state_names, loop.states, at, plane, count)
+                extra = _gather(extra_names, loop.extra, unit, width, count)
+                new, saved = _cell_forward(cell, (x, r, state, extra))
+                store_some(loop.outputs, at, count, new[0])
+                _scatter(_scaled(new, loop.carry[token]), loop.states, at + batch * width, plane, count)
+                _scatter(saved, loop.saved, token * len(saved_names) * width + unit, width, count)
+        meet(loop.counters, share.group, share.group_size)
+
+
+@kernel
+def run_backward(cell: Tag, precision: Precision, loop: Loop, share: Share, scratch: Flat, d: Gradients) -> None:
+    gate_names, state_names, saved_names, extra_names = _names(cell, ())
+    batch, width, depth = loop.batch, loop.width, len(gate_names) * loop.width
+    rows, plane = share.bottom - share.top, (loop.steps + 1) * batch * width
+    transposed_weights = from_column(loop.weights, share.first)
+    d_previous_outputs = Matrix(d.state, share.top * width + share.first, rows, share.last - share.first, width, 1)
+    for t in range(loop.stop - 1, loop.start - 1, -1):
+        for row in range(share.top, share.bottom):
+            token = t * batch + row
+            for unit in range(share.first, share.last, LANES):
+                at, count = token * width + unit, width - unit
+                d_new = _gather(state_names, d.state, row * width + unit, batch * width, count)
+                d_new = _scaled(d_new, loop.carry[token])
+                d_total = (d_new[0] + load_some(d.outputs, at, count),) + d_new[1:]  # noqa: RUF005 - Numba needs the +
+                saved = _gather(saved_names, loop.saved, token * len(saved_names) * width + unit, width, count)
+                state = _gather(state_names, loop.states, at, plane, count)
+                extra = _gather(extra_names, loop.extra, unit, width, count)
+                d_x, d_r, d_state, d_extra = _cell_backward(cell, (d_total, saved, state, extra))
+                _scatter(d_x, d.from_input, token * depth + unit, width, count)
+                _scatter(d_r, d.from_previous, token * depth + unit, width, count)
+                _scatter(d_state, d.state, row * width + unit, batch * width, count)
+                _scatter(d_extra, d.extra, token * len(extra_names) * width + unit, width, count)
+        meet(loop.counters, share.group, share.group_size)
+        d_gates = Matrix(d.from_previous, (t * batch + share.top) * depth, rows, depth, depth, 1)
+        multiply(precision, d_gates, transposed_weights, d_previous_outputs, d_previous_outputs, scratch)
+
+
+def _plan(workers: Workers, run: Unrolled, start: int, stop: int) -> tuple[Loop, list[Share]]:
+    steps, batch, width = run.outputs.shape
+    per_unit = max(batch, ROWS) * len(run.layer.cell.gates) * width
+    threads = workers.count_for((stop - start) * per_unit * width)
+    shares = grid(batch, width, threads, 2 if width <= 256 else 4, -(-PRODUCTS_PER_BARRIER // per_unit))
+    layer, counters = run.layer, barrier.new_counters(len(shares))
+    arrays: Any = layer.bias.value, layer.extra.value, run.gate_inputs, run.carry, run.states, run.outputs, run.saved
+    return Loop._make([run.packed_recurrent, *map(flat, arrays), steps, batch, width, start, stop, counters]), shares
+
+
+def forward(workers: Workers, precision: Precision, run: Unrolled, start: int, stop: int) -> None:
+    cell, (loop, shares) = run.layer.cell, _plan(workers, run, start, stop)
+    largest = max((share.bottom - share.top) * round_up(share.last - share.first, PANEL) for share in shares)
+    sums = run.ops.empty(len(shares), largest * len(cell.gates))
+    calls = [(tag(cell), precision, loop, *part) for part in zip(shares, workers.scratch, sums)]
+    workers.call_each(run_forward, calls, lambda: barrier.release(loop.counters))
+
+
+def backward(workers: Workers, precision: Precision, run: Unrolled, start: int, stop: int) -> None:
+    loop, shares = _plan(workers, run, start, stop)
+    gradients = Gradients(*map(flat, (run.d_outputs, run.d_from_input, run.d_from_previous, run.d_extra, run.d_state)))
+    calls = [(tag(run.layer.cell), precision, loop, *part, gradients) for part in zip(shares, workers.scratch)]
+    workers.call_each(run_backward, calls, lambda: barrier.release(loop.counters))

@@ -1,25 +1,35 @@
-"""Kernels that pass once over rows: sums, dropout masks and the fused optimiser.
+"""Kernels that pass once over flat matrices: sums, dropout masks and the fused optimiser."""
 
-Matrices are flat, with rows of `width`. An empty `chosen` means all rows, which count as one long one.
-"""
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from w2vrnn.compute import formulas
+from w2vrnn.compute.arrays import Trainable
 from w2vrnn.compute.cpu.host import LANES
 from w2vrnn.compute.cpu.jit import inline, kernel
 from w2vrnn.compute.cpu.product import Flat
-from w2vrnn.compute.cpu.simd import lane_sum, load_some, splat, store_some
+from w2vrnn.compute.cpu.simd import lane_sum, load_some, load_splat, splat, store_some
+from w2vrnn.compute.cpu.tags import Tag, compiled_for_tag
+from w2vrnn.compute.formulas import Hyperparameters, UpdateRule
+from w2vrnn.compute.random_bits import random_bits
 
-RUN = 4096  # elements of an undivided array that count as a row
+_random_bits = inline(random_bits)
 
-_random_bits, _descend = inline(formulas.random_bits), inline(formulas.descend)
+
+class Rows(NamedTuple):
+    """chosen[first:last]; or if `chosen` is empty, rows `first` to `last`, of which the last may be short."""
+
+    chosen: np.ndarray
+    first: int
+    last: int
+    width: int
 
 
 @inline
-def _extent(chosen: np.ndarray, row: int, width: int, size: int) -> tuple[int, int]:
-    start = (chosen[row] if len(chosen) else row) * width
-    return start, min(start + width, size)
+def _extent(rows: Rows, row: int, size: int) -> tuple[int, int]:
+    start = (rows.chosen[row] if len(rows.chosen) else row) * rows.width
+    return start, min(start + rows.width, size)
 
 
 @kernel
@@ -27,11 +37,9 @@ def scatter_add(table: Flat, ids: np.ndarray, values: Flat, width: int) -> None:
     for row in range(len(ids)):
         to = ids[row] * width
         for j in range(0, width, LANES):
+            count = width - j
             store_some(
-                table,
-                to + j,
-                width - j,
-                load_some(table, to + j, width - j) + load_some(values, row * width + j, width - j),
+                table, to + j, count, load_some(table, to + j, count) + load_some(values, row * width + j, count)
             )
 
 
@@ -49,19 +57,19 @@ def fill_mask(mask: Flat, first: int, last: int, threshold: np.uint32, kept: np.
 
 
 @kernel
-def scale_rows(matrix: Flat, width: int, chosen: np.ndarray, factors: Flat, first: int, last: int) -> None:
-    for row in range(first, last):
+def scale_rows(matrix: Flat, rows: Rows, factors: Flat) -> None:
+    for row in range(rows.first, rows.last):
         if factors[row] != 1:
-            start, stop = _extent(chosen, row, width, len(matrix))
+            start, stop = _extent(rows, row, len(matrix))
             for at in range(start, stop, LANES):
                 store_some(matrix, at, stop - at, load_some(matrix, at, stop - at) * factors[row])
 
 
 @kernel
-def sum_of_squares(matrix: Flat, width: int, chosen: np.ndarray, first: int, last: int) -> float:
+def sum_of_squares(matrix: Flat, rows: Rows) -> float:
     total = 0.0
-    for row in range(first, last):
-        (start, stop), sums = _extent(chosen, row, width, len(matrix)), splat(0)
+    for row in range(rows.first, rows.last):
+        (start, stop), sums = _extent(rows, row, len(matrix)), splat(0)
         for at in range(start, stop, LANES):
             value = load_some(matrix, at, stop - at)
             sums += value * value
@@ -69,25 +77,36 @@ def sum_of_squares(matrix: Flat, width: int, chosen: np.ndarray, first: int, las
     return total
 
 
+@compiled_for_tag
+def _apply(rule: UpdateRule) -> Callable[..., Any]:
+    compiled = inline(rule)
+    return lambda tag, arguments: compiled(*arguments)
+
+
 @kernel
-def descend(arrays: tuple[Flat, ...], width: int, chosen: np.ndarray, first: int, last: int) -> None:
-    """An empty `mean` or `square` stands for zeros."""
-    value, gradient, mean, square, s = arrays
-    settings = splat(s[0]), splat(s[1]), splat(s[2]), splat(s[3]), splat(s[4]), splat(s[5]), splat(s[6])
-    for row in range(first, last):
-        start, stop = _extent(chosen, row, width, len(value))
+def update(rule: Tag, arrays: Trainable, rows: Rows, numbers: Flat) -> None:
+    """An empty `m` or `v` stands for zeros."""
+    hyperparameters = Hyperparameters(
+        load_splat(numbers, 0),
+        load_splat(numbers, 1),
+        load_splat(numbers, 2),
+        load_splat(numbers, 3),
+        load_splat(numbers, 4),
+        load_splat(numbers, 5),
+        load_splat(numbers, 6),
+        load_splat(numbers, 7),
+    )
+    for row in range(rows.first, rows.last):
+        start, stop = _extent(rows, row, len(arrays.value))
         for at in range(start, stop, LANES):
             count = stop - at
-            new, new_mean, new_square = _descend(
-                load_some(value, at, count),
-                load_some(gradient, at, count),
-                load_some(mean, at, count) if len(mean) else splat(0),
-                load_some(square, at, count) if len(square) else splat(0),
-                settings,
-            )
-            store_some(value, at, count, new)
-            store_some(gradient, at, count, splat(0))
-            if len(mean):
-                store_some(mean, at, count, new_mean)
-            if len(square):
-                store_some(square, at, count, new_square)
+            value, gradient = load_some(arrays.value, at, count), load_some(arrays.gradient, at, count)
+            m = load_some(arrays.m, at, count) if len(arrays.m) else splat(0)
+            v = load_some(arrays.v, at, count) if len(arrays.v) else splat(0)
+            value, m, v = _apply(rule, (value, gradient, m, v, hyperparameters))
+            store_some(arrays.value, at, count, value)
+            store_some(arrays.gradient, at, count, splat(0))
+            if len(arrays.m):
+                store_some(arrays.m, at, count, m)
+            if len(arrays.v):
+                store_some(arrays.v, at, count, v)

@@ -11,12 +11,11 @@ from typing import Any
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, overload, register_model, type_callable
 
 from w2vrnn.compute import formulas
 from w2vrnn.compute.cpu.host import LANES
-from w2vrnn.compute.cpu.jit import inline
+from w2vrnn.compute.cpu.jit import cgutils, inline
 
 I32 = ir.IntType(32)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
@@ -163,6 +162,11 @@ def _unary(emit: Callable[[Builder, Value], Value], result: Any = vector) -> Any
     return intrinsic(lambda typing, x: (result(vector), lambda context, builder, _, values: emit(builder, *values)))
 
 
+def ternary(emit: Callable[[Builder, Value, Value, Value], Value]) -> Any:
+    signature = vector(vector, vector, vector)
+    return intrinsic(lambda typing, a, b, c: (signature, lambda context, builder, _, values: emit(builder, *values)))
+
+
 def _binary(emit: Callable[[Builder, Value, Value], Value]) -> Any:
     signature = vector(vector, vector)
     return intrinsic(lambda typing, a, b: (signature, lambda context, builder, _, values: emit(builder, *values)))
@@ -215,6 +219,16 @@ _lend_to_formulas(formulas.sqrt, sqrt)
 def splat(typing: Any, number: Any) -> Any:
     """A vector with `number` in every lane."""
     return vector(types.float32), lambda context, builder, _, values: emit_splat(builder, values[0])
+
+
+@intrinsic
+def address(typing: Any, array: Any, at: Any, count: Any) -> Any:
+    """Where `count` elements start, as a number."""
+
+    def emit(context: Any, builder: Builder, signature: Any, values: Any) -> Value:
+        return builder.ptrtoint(emit_address(context, builder, array, *values), values[1].type)
+
+    return types.intp(array, types.intp, types.intp), emit
 
 
 @intrinsic

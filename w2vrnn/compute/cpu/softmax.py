@@ -1,142 +1,193 @@
-"""The softmax's logits, exponentials and gradients, fused in blocks of words that stay in cache.
+"""`ArrayOps.log_partition`, fused in blocks of words that stay in cache.
 
 Each block's exponentials are taken against the block's own peak, so memory sees them once on the way out and once
 on the way back. Block b holds words b * width onwards, as an (N, width) matrix.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 
+from w2vrnn.compute.arrays import Array, SoftmaxGradients
 from w2vrnn.compute.cpu.host import LANES
 from w2vrnn.compute.cpu.jit import kernel
-from w2vrnn.compute.cpu.product import BLOCK_ROWS, Flat, multiply, pack, panel_count, panel_size
+from w2vrnn.compute.cpu.product import BLOCK_ROWS, Flat, Matrix, Packed, Precision, from_row, multiply, pack
 from w2vrnn.compute.cpu.simd import exp, lane_max, lane_sum, load, load_some, maximum, splat, store, store_some
+from w2vrnn.compute.cpu.strategies import Tiled
+from w2vrnn.compute.cpu.tile import PANEL
+from w2vrnn.compute.cpu.workers import Workers, flat
+from w2vrnn.compute.memory import round_up
+from w2vrnn.compute.threads import run_parts, share
 
 ABSENT = -1e30
-GRADIENT_ROWS = 256  # a whole number of packed vectors, in either precision
+BLOCK_WORDS = 256
+GRADIENT_ROWS = 256
 
-Shape = tuple[int, int, int, int]
-"""Tokens, features, words, and words in a block."""
+
+class Problem(NamedTuple):
+    """Some arguments of `log_partition`."""
+
+    features: Array
+    weights: Array
+    bias: Array
+    skip: Array
+    target_logits: Array
+
+
+class Blocks(NamedTuple):
+    """One thread's work: blocks `first` to `last`, and its own memory for packing and for products."""
+
+    tokens: int
+    depth: int
+    words: int
+    width: int
+    first: int
+    last: int
+    packed: Flat
+    scratch: Flat
 
 
 @kernel
-def exponentiate(
-    arrays: tuple[Flat, ...], skip: np.ndarray, shape: Shape, first: int, last: int, keep: bool, narrow: bool
-) -> None:
-    """Finds each block's peak and sum of exponentials. Without `keep`, `powers` need only hold BLOCK_ROWS rows."""
-    features, weights, bias, powers, peaks, sums, packed, scratch = arrays
-    tokens, depth, words, width = shape
-    size = panel_size(depth, narrow)
-    for block in range(first, last):
+def _exponentiate(logits: Matrix, first_word: int, skip: np.ndarray, peaks: Flat, sums: Flat) -> None:
+    """Replaces each row by exp(logit - its peak), and sums that. Rows have room up to a multiple of LANES."""
+    values, padded = logits.data, (logits.columns + LANES - 1) // LANES * LANES
+    for row in range(logits.rows):
+        start = logits.start + row * logits.row_stride
+        for column in range(logits.columns, padded):
+            values[start + column] = ABSENT
+        if 0 <= skip[row] - first_word < logits.columns:
+            values[start + skip[row] - first_word] = ABSENT
+        highest, total = splat(ABSENT), splat(0)
+        for at in range(start, start + padded, LANES):
+            highest = maximum(highest, load(values, at))
+        peak = lane_max(highest)
+        for at in range(start, start + padded, LANES):
+            exponential = exp(load(values, at) - peak)
+            store(values, at, exponential)
+            total += exponential
+        peaks[row], sums[row] = peak, lane_sum(total)
+
+
+@kernel
+def forward(precision: Precision, problem: Problem, work: Blocks, exponentials: Flat, peaks: Flat, sums: Flat) -> None:
+    """Finds each block's peaks and sums. `exponentials` holds all blocks, or else only BLOCK_ROWS rows of one."""
+    tokens, depth, words, width = work.tokens, work.depth, work.words, work.width
+    keeps_all = len(exponentials) >= len(peaks) * width
+    for block in range(work.first, work.last):
         word = block * width
         columns = min(width, words - word)
-        padded = (columns + LANES - 1) // LANES * LANES
-        pack(
-            weights,
-            (word * depth, 1, depth),
-            depth,
-            columns,
-            1,
-            0,
-            panel_count(columns, 1),
-            narrow,
-            packed,
-        )
+        weights = pack(precision, Matrix(problem.weights, word * depth, depth, columns, 1, depth), work.packed)
         for top in range(0, tokens, BLOCK_ROWS):
-            height = min(BLOCK_ROWS, tokens - top)
-            at = (block * tokens + top) * width if keep else 0
+            rows, place = min(BLOCK_ROWS, tokens - top), block * tokens + top
+            features = Matrix(problem.features, top * depth, rows, depth, depth, 1)
+            logits = Matrix(exponentials, place * width if keeps_all else 0, rows, columns, width, 1)
             multiply(
-                features,
-                (top * depth, depth, 1),
-                (height, depth, columns),
-                packed,
-                0,
-                size,
-                powers,
-                (at, width),
-                bias,
-                (word, 0),
-                narrow,
-                scratch,
+                precision, features, weights, logits, Matrix(problem.bias, word, rows, columns, 0, 1), work.scratch
             )
-            for token in range(top, top + height):
-                for column in range(columns, padded):
-                    powers[at + column] = ABSENT
-                if 0 <= skip[token] - word < columns:
-                    powers[at + skip[token] - word] = ABSENT
-                highest, total = splat(ABSENT), splat(0)
-                for column in range(at, at + padded, LANES):
-                    highest = maximum(highest, load(powers, column))
-                peak = lane_max(highest)
-                for column in range(at, at + padded, LANES):
-                    power = exp(load(powers, column) - peak)
-                    store(powers, column, power)
-                    total += power
-                peaks[block * tokens + token] = peak
-                sums[block * tokens + token] = lane_sum(total)
-                at += width
+            _exponentiate(logits, word, problem.skip[top:], peaks[place:], sums[place:])
 
 
 @kernel
-def spread_gradients(arrays: tuple[Flat, ...], shape: Shape, first: int, last: int, narrow: bool) -> None:
-    """Turns `powers` into probabilities by their `factors`, and multiplies them out both ways."""
-    packed_features, weights, powers, factors, d_features, d_weights, d_bias, packed, scratch = arrays
-    tokens, depth, words, width = shape
-    for block in range(first, last):
+def backward(
+    precision: Precision,
+    packed_features: Packed,
+    all_weights: Flat,
+    work: Blocks,
+    exponentials: Flat,
+    factors: Flat,
+    d: SoftmaxGradients,
+) -> None:
+    """Turns `exponentials` into probabilities by their `factors`, and multiplies them out both ways."""
+    tokens, depth, words, width = work.tokens, work.depth, work.words, work.width
+    for block in range(work.first, work.last):
         word = block * width
         columns = min(width, words - word)
-        pack(
-            weights,
-            (word * depth, depth, 1),
-            columns,
-            depth,
-            1,
-            0,
-            panel_count(depth, 1),
-            narrow,
-            packed,
-        )
+        weights = pack(precision, Matrix(all_weights, word * depth, columns, depth, depth, 1), work.packed)
+        d_weights = Matrix(d.weights, word * depth, columns, depth, depth, 1)
         for top in range(0, tokens, GRADIENT_ROWS):
-            height = min(GRADIENT_ROWS, tokens - top)
-            at = (block * tokens + top) * width
-            for row in range(height):
+            rows, start = min(GRADIENT_ROWS, tokens - top), (block * tokens + top) * width
+            for row in range(rows):
                 factor = splat(factors[block * tokens + top + row])
                 for column in range(0, columns, LANES):
-                    chance = load(powers, at + row * width + column) * factor
-                    store(powers, at + row * width + column, chance)
-                    store_some(
-                        d_bias,
-                        word + column,
-                        columns - column,
-                        load_some(d_bias, word + column, columns - column) + chance,
-                    )
-            to = (top * depth, depth)
-            so_far = (top * depth if block > first else -1, depth)
-            multiply(
-                powers,
-                (at, width, 1),
-                (height, columns, depth),
-                packed,
-                0,
-                panel_size(columns, narrow),
-                d_features,
-                to,
-                d_features,
-                so_far,
-                narrow,
-                scratch,
-            )
-            to, right_at = (word * depth, depth), panel_size(top, narrow)
-            multiply(
-                powers,
-                (at, 1, width),
-                (columns, height, depth),
-                packed_features,
-                right_at,
-                panel_size(tokens, narrow),
-                d_weights,
-                to,
-                d_weights,
-                to,
-                narrow,
-                scratch,
-            )
+                    probability = load(exponentials, start + row * width + column) * factor
+                    store(exponentials, start + row * width + column, probability)
+                    count = columns - column
+                    store_some(d.bias, word + column, count, load_some(d.bias, word + column, count) + probability)
+            probabilities = Matrix(exponentials, start, rows, columns, width, 1)
+            d_features = Matrix(d.features, top * depth, rows, depth, depth, 1)
+            earlier_blocks = Matrix(d.features, top * depth, rows if block > work.first else 0, depth, depth, 1)
+            multiply(precision, probabilities, weights, d_features, earlier_blocks, work.scratch)
+            transposed = Matrix(exponentials, start, columns, rows, 1, width)
+            features = from_row(precision, packed_features, top)
+            multiply(precision, transposed, features, d_weights, d_weights, work.scratch)
+
+
+def _combined(peaks: Array, sums: Array, target_logits: Array) -> tuple[Array, Array]:
+    """From (blocks, N) peaks and sums: the log partition, and the factors from exponentials to probabilities."""
+    peak = np.maximum(peaks.max(axis=0), target_logits)
+    factors = np.exp(np.maximum(peaks - peak, -80))
+    total = (factors * sums).sum(axis=0) + np.exp(target_logits - peak)
+    factors /= total
+    factors[factors < 1e-12] = 0  # products with them would be denormal, and slow
+    return peak + np.log(total), factors
+
+
+def fused(
+    strategy: Tiled, workers: Workers, empty: Callable[..., Array], problem: Problem, gradients: SoftmaxGradients | None
+) -> Array:
+    (tokens, depth), words, precision = problem.features.shape, len(problem.weights), strategy.precision
+    parts = workers.count_for(tokens * depth * words)
+    width = round_up(-(-words // round_up(-(-words // BLOCK_WORDS), parts)), PANEL)
+    blocks = -(-words // width)
+    parts = min(parts, blocks)
+    packed = empty(parts, max(strategy.packed_size(depth, width), strategy.packed_size(width, depth)))
+    work = [
+        Blocks(tokens, depth, words, width, *share(blocks, part, parts), packed[part], workers.scratch[part])
+        for part in range(parts)
+    ]
+    exponentials = [empty(blocks * tokens * width)] * parts if gradients else empty(parts, BLOCK_ROWS * width)
+    peaks, sums = empty(2, blocks, tokens)
+    arrays = Problem(*map(flat, problem))
+    run_parts(lambda n: forward(precision, arrays, work[n], exponentials[n], flat(peaks), flat(sums)), parts)
+    log_partition, factors = _combined(peaks, sums, problem.target_logits)
+    if not gradients:
+        return log_partition
+
+    packed_features = strategy.pack(workers, problem.features, empty)
+    d_features = [gradients.features, *empty(parts - 1, tokens, depth)]  # each thread sums over its own words
+
+    def backward_part(n: int) -> None:
+        d = SoftmaxGradients(flat(d_features[n]), flat(gradients.weights), flat(gradients.bias))
+        backward(precision, packed_features, arrays.weights, work[n], exponentials[n], flat(factors), d)
+
+    def add_up(first: int, last: int) -> None:
+        for other in d_features[1:]:
+            d_features[0][first:last] += other[first:last]
+
+    run_parts(backward_part, parts)
+    workers.spread(add_up, tokens, (parts - 1) * problem.features.size)
+    return log_partition
+
+
+def with_blas(
+    workers: Workers, empty: Callable[..., Array], problem: Problem, gradients: SoftmaxGradients | None
+) -> Array:
+    """The whole vocabulary is one block."""
+    features, weights, bias, skip, target_logits = problem
+    tokens, words, stride = len(features), len(weights), round_up(len(weights), LANES)
+    padded, (peaks, sums) = empty(tokens, stride), empty(2, 1, tokens)
+    exponentials = np.matmul(features, weights.T, out=padded[:, :words])
+
+    def exponentiate(top: int, bottom: int) -> None:
+        exponentials[top:bottom] += bias
+        logits = Matrix(flat(padded), top * stride, bottom - top, words, stride, 1)
+        _exponentiate(logits, 0, skip[top:], peaks[0, top:], sums[0, top:])
+
+    workers.spread(exponentiate, tokens, padded.size)
+    log_partition, (factors,) = _combined(peaks, sums, target_logits)
+    if gradients:
+        gradients.features[...] = (exponentials @ weights) * factors[:, None]
+        gradients.weights[...] += exponentials.T @ (features * factors[:, None])
+        gradients.bias[...] += factors @ exponentials
+    return log_partition

@@ -3,16 +3,18 @@
 A *word* is 32 bits of an operand along the summed axis: one float32, or two neighbouring bfloat16 values.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from w2vrnn.compute.cpu import simd
-from w2vrnn.compute.cpu.host import HAS_BFLOAT16, INSTRUCTIONS, LANES, REGISTERS
-from w2vrnn.compute.cpu.simd import FLOATS, INTS, Builder, Value, emit_address, integers, vector
+from w2vrnn.compute.cpu.host import INSTRUCTIONS, LANES, REGISTERS
+from w2vrnn.compute.cpu.jit import Signature, cgutils, kernel
+from w2vrnn.compute.cpu.simd import FLOATS, INTS, Builder, Value, emit_address, integers, load, store, vector
 
 VECTORS = REGISTERS // 8
 ROWS = 5 if INSTRUCTIONS == "generic" else 6  # without fused multiply-add, one more register goes to the product
@@ -39,18 +41,65 @@ def _halves(builder: Builder, words: Value) -> list[Value]:
     ]
 
 
-def _accumulate(builder: Builder, total: Value, x: Value, w: Value, narrow: bool) -> Value:
-    if narrow and HAS_BFLOAT16:
-        pairs = [builder.bitcast(value, ir.VectorType(_BFloat(), 2 * LANES)) for value in (x, w)]
-        return simd.emit_call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, [total, *pairs])
-    for a, b in zip(_halves(builder, x), _halves(builder, w)) if narrow else [(x, w)]:
+# The leaves: each adds the product of two vectors of words to a vector of sums.
+
+Leaf = Callable[[Builder, Value, Value, Value], Value]
+
+
+def _float32(builder: Builder, total: Value, x: Value, w: Value) -> Value:
+    return simd.emit_fma(builder, x, w, total)
+
+
+def _portable_bfloat16(builder: Builder, total: Value, x: Value, w: Value) -> Value:
+    for a, b in zip(_halves(builder, x), _halves(builder, w)):
         total = simd.emit_fma(builder, a, b, total)
     return total
 
 
-def _emit_tile(builder: Builder, rows: int, narrow: bool, pointers: list[Value], numbers: list[Value]) -> None:
-    left, right, out, add = pointers
-    row_stride, word_stride, words, ahead, out_stride, add_stride = numbers
+def _avx512_bfloat16(builder: Builder, total: Value, x: Value, w: Value) -> Value:
+    pairs = [builder.bitcast(value, ir.VectorType(_BFloat(), 2 * LANES)) for value in (x, w)]
+    return simd.emit_call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", FLOATS, [total, *pairs])
+
+
+_bfloat16_leaf, _bfloat16_twin = simd.ternary(_avx512_bfloat16), simd.ternary(_portable_bfloat16)
+
+
+@kernel
+def avx512_bfloat16_and_twin(values: np.ndarray, out: np.ndarray) -> None:
+    """From five vectors, makes what should be the same vector twice."""
+    total = load(values, 0)
+    x = pair_across(load(values, LANES), load(values, 2 * LANES))
+    w = pair_across(load(values, 3 * LANES), load(values, 4 * LANES))
+    store(out, 0, _bfloat16_leaf(total, x, w))
+    store(out, LANES, _bfloat16_twin(total, x, w))
+
+
+class Tile(NamedTuple):
+    """out = add + left @ right, for 1 to ROWS rows and one panel, held in registers for the whole sum.
+
+    The first four are addresses.
+    """
+
+    left: int
+    right: int
+    out: int
+    add: int
+    rows: int
+    words: int
+    left_row_stride: int
+    left_word_stride: int
+    out_stride: int
+    add_stride: int
+    ahead: int
+    """How far ahead in `right` to prefetch."""
+
+
+TILE = Signature(Tile._make([0] * len(Tile._fields)))
+
+
+def _emit_tile(builder: Builder, leaf: Leaf, rows: int, tile: Any) -> None:
+    left, right, out, add = (builder.inttoptr(number, ir.FloatType().as_pointer()) for number in tile[:4])
+    words = tile.words
 
     def at(base: Value, index: Value | int, stride: Value | int, offset: int = 0) -> Value:
         index, stride = (words.type(n) if isinstance(n, int) else n for n in (index, stride))
@@ -59,11 +108,13 @@ def _emit_tile(builder: Builder, rows: int, narrow: bool, pointers: list[Value],
     def step(word: Value, sums: list[list[Value]]) -> None:
         weights = [simd.emit_load(builder, at(right, word, PANEL, v * LANES)) for v in range(VECTORS)]
         if rows > 1:  # a single row waits on memory, which more requests would only slow
-            simd.emit_prefetch(builder, at(builder.gep(right, [ahead]), word, PANEL), level=2)
+            simd.emit_prefetch(builder, at(builder.gep(right, [tile.ahead]), word, PANEL), level=2)
         for row, totals in enumerate(sums):
-            x = simd.emit_splat(builder, builder.load(at(at(left, row, row_stride), word, word_stride)))
+            x = simd.emit_splat(
+                builder, builder.load(at(at(left, row, tile.left_row_stride), word, tile.left_word_stride))
+            )
             for total, w in zip(totals, weights):
-                builder.store(_accumulate(builder, builder.load(total), x, w, narrow), total)
+                builder.store(leaf(builder, builder.load(total), x, w), total)
 
     # A tile of few rows keeps several sets of sums, and takes turns.
     turns = max(BUSY_SUMS // (rows * VECTORS), 1)
@@ -73,7 +124,7 @@ def _emit_tile(builder: Builder, rows: int, narrow: bool, pointers: list[Value],
     ]
     for row in range(rows):
         for offset in range(0, PANEL, 16):
-            simd.emit_prefetch(builder, at(out, row, out_stride, offset))
+            simd.emit_prefetch(builder, at(out, row, tile.out_stride, offset))
     unrolled = max(turns, 2)
     rounds = builder.udiv(words, words.type(unrolled))
     with cgutils.for_range(builder, rounds) as loop:
@@ -83,37 +134,48 @@ def _emit_tile(builder: Builder, rows: int, narrow: bool, pointers: list[Value],
         step(loop.index, sets[0])
     for row in range(rows):
         for v in range(VECTORS):
-            total = simd.emit_load(builder, at(add, row, add_stride, v * LANES))
+            total = simd.emit_load(builder, at(add, row, tile.add_stride, v * LANES))
             for sums in sets:
                 total = builder.fadd(total, builder.load(sums[row][v]))
-            simd.emit_store(builder, total, at(out, row, out_stride, v * LANES))
+            simd.emit_store(builder, total, at(out, row, tile.out_stride, v * LANES))
 
 
-@intrinsic
-def tile(typing: Any, rows: Any, narrow: Any, arrays: Any, offsets: Any, numbers: Any) -> Any:
-    """out = add + left @ right, for 1 to ROWS rows and one panel, held in registers for the whole sum.
-
-    `arrays` and `offsets` give (left, right, out, add). `numbers` is left's row and word strides, the number of words,
-    how far ahead in `right` to prefetch, and the row strides of out and add.
-    """
+def _tiles(leaf: Leaf) -> Any:
+    """An intrinsic with a loop of its own for each number of rows."""
 
     def emit(context: Any, builder: Builder, signature: Any, values: Any) -> None:
-        arrays_, offsets_, numbers_ = (cgutils.unpack_tuple(builder, value) for value in values[2:])
-        firsts = (offsets_[0].type(count) for count in (1, PANEL, PANEL, PANEL))
-        pointers = [emit_address(context, builder, *place) for place in zip(arrays, arrays_, offsets_, firsts)]
+        tile = Tile(*cgutils.unpack_tuple(builder, values[0]))
         done = builder.append_basic_block()
-        choice = builder.switch(builder.select(values[1], builder.neg(values[0]), values[0]), done)
-        for count in range(1, ROWS + 1):
-            for sign in 1, -1:
-                choice.add_case(values[0].type(sign * count), block := builder.append_basic_block())
-                builder.position_at_end(block)
-                _emit_tile(builder, count, sign < 0, pointers, numbers_)
-                builder.branch(done)
+        choice = builder.switch(tile.rows, done)
+        for rows in range(1, ROWS + 1):
+            block = builder.append_basic_block()
+            choice.add_case(rows, block)
+            builder.position_at_end(block)
+            _emit_tile(builder, leaf, rows, tile)
+            builder.branch(done)
         builder.position_at_end(done)
 
-    return types.void(
-        types.intp, types.boolean, arrays, types.UniTuple(types.intp, 4), types.UniTuple(types.intp, 6)
-    ), emit
+    return intrinsic(lambda typing, tile: (types.void(tile), emit))
+
+
+_float32_tiles = _tiles(_float32)
+_portable_bfloat16_tiles = _tiles(_portable_bfloat16)
+_avx512_bfloat16_tiles = _tiles(_avx512_bfloat16)
+
+
+@kernel
+def float32(tile: Tile) -> None:
+    _float32_tiles(tile)
+
+
+@kernel
+def portable_bfloat16(tile: Tile) -> None:
+    _portable_bfloat16_tiles(tile)
+
+
+@kernel
+def avx512_bfloat16(tile: Tile) -> None:
+    _avx512_bfloat16_tiles(tile)
 
 
 def _emit_pairs(builder: Builder, even: Value, odd: Value) -> Value:

@@ -1,5 +1,6 @@
 """Recording a step once as a CUDA graph, and replaying it on new inputs."""
 
+import threading
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
@@ -13,11 +14,12 @@ from w2vrnn.compute.memory import round_up
 
 LANES = 5  # streams for the stages of a pipeline
 MOST_RECORDINGS = 48
+_RECORDER = threading.Lock()  # all threads record on the same streams
 
 
 @cache
 def streams() -> list[Any]:
-    """The stream that records, one for work put aside, and the lanes. They must exist before any recording."""
+    """The stream that records, one that accumulates gradients, and the lanes. They must exist before any recording."""
     made = [cupy.cuda.Stream(non_blocking=True) for _ in range(2 + LANES)]
     for stream in made:
         blas.handle(stream.ptr)
@@ -60,7 +62,7 @@ class _Recording:
         if self.graph is None:
             stream = streams()[0]
             cupy.get_default_memory_pool().free_all_blocks()
-            with stream, cupy.cuda.using_allocator(self.pool.malloc):
+            with _RECORDER, stream, cupy.cuda.using_allocator(self.pool.malloc):
                 stream.begin_capture()
                 self.result = step(self.inputs)
                 self.graph = stream.end_capture()

@@ -10,9 +10,9 @@ import cupy
 import numpy as np
 from cupyx import jit
 
-from w2vrnn.compute import formulas
 from w2vrnn.compute.arrays import Array
-from w2vrnn.compute.formulas import Numbers
+from w2vrnn.compute.formulas import Hyperparameters, Numbers, UpdateRule
+from w2vrnn.compute.random_bits import random_bits
 
 THREADS, WARP, WHOLE_WARP = 256, 32, 0xFFFFFFFF
 LARGEST_HALF = 65504.0
@@ -51,8 +51,10 @@ def _saturated(x: Any) -> Any:
 
 @cache
 def cell_forward(cell: Any) -> Fused:
-    def step(x: Numbers, bias: Numbers, r: Numbers, state: Numbers, own: Numbers, carry: Numbers) -> Sequence[Numbers]:
-        new, saved = cell.forward(tuple(a + b for a, b in zip(x, bias)), r, state, own)
+    def step(
+        x: Numbers, bias: Numbers, r: Numbers, state: Numbers, extra: Numbers, carry: Numbers
+    ) -> Sequence[Numbers]:
+        new, saved = cell.forward(tuple(a + b for a, b in zip(x, bias)), r, state, extra)
         carried = tuple(value * carry[0] for value in new)
         return new[:1], saved, carried, carried[:1]
 
@@ -60,34 +62,38 @@ def cell_forward(cell: Any) -> Fused:
 
 
 @cache
-def cell_backward(cell: Any, narrow: bool) -> Fused:
-    def step(d_state: Numbers, saved: Numbers, state: Numbers, own: Numbers, others: Numbers) -> Sequence[Numbers]:
+def cell_backward(cell: Any, operand_type: type) -> Fused:
+    def step(d_state: Numbers, saved: Numbers, state: Numbers, extra: Numbers, others: Numbers) -> Sequence[Numbers]:
         carry, d_output, d_through_gates = others
         d_new = (d_state[0] + d_through_gates) * carry + d_output, *(value * carry for value in d_state[1:])
-        d_x, d_r, d_old, d_own = cell.backward(d_new, saved, state, own)
-        return *(tuple(map(_saturated, each)) if narrow else each for each in (d_x, d_r)), d_old, d_own
+        d_x, d_r, d_old, d_extra = cell.backward(d_new, saved, state, extra)
+        if operand_type is np.float16:
+            d_x, d_r = tuple(map(_saturated, d_x)), tuple(map(_saturated, d_r))
+        return d_x, d_r, d_old, d_extra
 
     return Fused(f"{cell.__name__}_backward", step)
 
 
-def _descend(weights: Numbers, mean: Numbers, square: Numbers, settings: Numbers) -> Sequence[Numbers]:
-    value, gradient = weights
-    new, new_mean, new_square = formulas.descend(
-        value, gradient, mean[0] if mean else 0, square[0] if square else 0, settings
-    )
-    return (new, gradient * 0), (new_mean,), (new_square,)
+@cache
+def update(rule: UpdateRule) -> Fused:
+    def step(weights: Numbers, m: Numbers, v: Numbers, numbers: Numbers) -> Sequence[Numbers]:
+        value, gradient = weights
+        new, new_m, new_v = rule(value, gradient, m[0] if m else 0, v[0] if v else 0, Hyperparameters(*numbers))
+        return (new, gradient * 0), (new_m,), (new_v,)
+
+    return Fused(rule.__name__, step)
 
 
 def _mask(numbers: Numbers) -> Sequence[Numbers]:
     index, seed, threshold, kept = numbers
-    return [((formulas.random_bits(index, seed) >= threshold) * kept,)]
+    return [((random_bits(index, seed) >= threshold) * kept,)]
 
 
-descend, mask = Fused("descend", _descend), Fused("dropout_mask", _mask)
+mask = Fused("dropout_mask", _mask)
 
 
 @rawkernel
-def narrow(source: Array, target: Array, rows: int, width: int, stride: int) -> None:
+def to_float16(source: Array, target: Array, rows: int, width: int, stride: int) -> None:
     """A block for each row of the float16 copy, which is padded with zeros. Four loads are in flight at a time."""
     row = np.int64(jit.blockIdx.x)
     for start in range(np.int32(jit.threadIdx.x), stride, 4 * THREADS):
@@ -125,13 +131,20 @@ def _log_add(a: Any, b: Any) -> Any:
 
 @rawkernel
 def softmax_rows(
-    logits: Array, bias: Array, skip: Array, own: Array, totals: Array, chances: Array, stride: int, scale: float
+    logits: Array,
+    bias: Array,
+    skip: Array,
+    target_logits: Array,
+    totals: Array,
+    probabilities: Array,
+    stride: int,
+    scale: float,
 ) -> None:
-    """A block for each row: its log partition; and, unless `scale` is 0, its rivals' probabilities times that."""
+    """A block for each row: its log partition; and, unless `scale` is 0, the other words' probabilities times that."""
     partial = jit.shared_memory(np.float32, THREADS // WARP)
     row, thread, words = np.int64(jit.blockIdx.x), np.int32(jit.threadIdx.x), np.int32(bias.size)
     start, skipped = row * stride, skip[row]
-    peak, total = own[row], np.float32(thread == 0)
+    peak, total = target_logits[row], np.float32(thread == 0)
     for word in range(thread, words, THREADS):
         logit = logits[start + word] + bias[word] if word != skipped else np.float32(-1e30)
         ratio = cupy.exp(-cupy.abs(logit - peak))
@@ -142,15 +155,17 @@ def softmax_rows(
         result = _log_add(result, jit.shfl_xor_sync(WHOLE_WARP, result, 1 << level))
     partial[thread >> 5] = result
     jit.syncthreads()
-    result = partial[thread & THREADS // WARP - 1]
+    result = partial[thread & (THREADS // WARP - 1)]
     for level in jit.range(3, unroll=True):
         result = _log_add(result, jit.shfl_xor_sync(WHOLE_WARP, result, 1 << level))
     if thread == 0:
         totals[row] = result
     if scale > 0:
         for word in range(thread, stride, THREADS):
-            rival = word < words and word != skipped
-            chances[start + word] = scale * cupy.exp(logits[start + word] + bias[word] - result) if rival else 0.0
+            counts = word < words and word != skipped
+            probabilities[start + word] = (
+                scale * cupy.exp(logits[start + word] + bias[word] - result) if counts else 0.0
+            )
 
 
 @rawkernel

@@ -1,8 +1,8 @@
-"""The GPU back end. With `narrow`, products take float16 operands; weights and sums stay float32."""
+"""The GPU back end. Products take operands of float16 or float32; weights and sums stay float32."""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -10,16 +10,18 @@ from typing import Any
 import cupy
 import numpy as np
 
-from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, Stage, Unrolled, parts, rows
+from w2vrnn.compute.arrays import Array, SoftmaxGradients, Step, Trainable, parts, rows
+from w2vrnn.compute.formulas import UpdateRule
 from w2vrnn.compute.gpu import blas, graphs, kernels
 from w2vrnn.compute.gpu.blas import Operand
 from w2vrnn.compute.gpu.kernels import THREADS
 from w2vrnn.compute.memory import round_up
 from w2vrnn.compute.threads import share
+from w2vrnn.compute.unrolled import FastOps, Stage, Unrolled
 
 ALIGNMENT = 8  # cuBLAS is twice as fast on sizes that are multiples of it
 PIPELINE_SPANS = 8
-CHANCE_SCALE = 1024.0  # lifts small probabilities into float16's range
+PROBABILITY_SCALE = 1024.0  # lifts small probabilities into float16's range
 SOFTMAX_ELEMENTS = 1 << 27
 
 
@@ -32,29 +34,31 @@ def _indices(count: int) -> Array:
     return cupy.arange(count, dtype=np.uint32)
 
 
-class GpuOps(ArrayOps):
+class GpuOps(FastOps):
     xp = cupy
     device = "cuda"
     updates_rows_lazily = False  # a pass over a whole table takes microseconds
     step_multiple = 8
 
-    def __init__(self, narrow: bool, frozen: bool = False) -> None:
+    def __init__(self, precision: str, frozen: bool = False) -> None:
         super().__init__(np.float32, frozen)
-        self.narrow = narrow
+        self.precision = "float32" if precision == "float32" else "bfloat16"
+        self.operand_type = np.float32 if precision == "float32" else np.float16
+        self._held: list[Array] | None = None  # None outside `scratch`
         self._step_packs: dict[Any, Array] = {}
         self._twins: list[tuple[Array, Array]] = []
-        self._aside = False
+        self._is_accumulating = False
 
     def like(self, frozen: bool) -> "GpuOps":
-        return GpuOps(self.narrow, frozen)
+        return GpuOps(self.precision, frozen)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return GpuOps, (self.narrow, self.frozen)
+        return GpuOps, (self.precision, self.frozen)
 
     def _hold(self, array: Array) -> Array:
         """Another stream may still be using a step's array after Python has let go of it."""
-        if self._used is not None:
-            self._blocks.append(array)
+        if self._held is not None:
+            self._held.append(array)
         return array
 
     def empty(self, *shape: int) -> Array:
@@ -62,7 +66,7 @@ class GpuOps(ArrayOps):
 
     def _twin(self, array: Array) -> Array:
         """Where a kernel should write the values of `array` for products: there, or in a float16 twin."""
-        if not self.narrow:
+        if self.operand_type is np.float32:
             return array
         width = array.shape[-1]
         twin = (cupy.zeros if width % ALIGNMENT else cupy.empty)(
@@ -73,17 +77,17 @@ class GpuOps(ArrayOps):
 
     @contextmanager
     def scratch(self) -> Iterator[None]:
+        if self._held is not None:
+            yield
+            return
+        self._held = []
         try:
-            with super().scratch():
-                yield
-                self.join()
+            yield
+            self._join()
         finally:
-            if self._used is None:
-                self._blocks, self._step_packs, self._twins = [], {}, []
+            self._held, self._step_packs, self._twins = None, {}, []
 
-    def replayed(
-        self, step: Callable[[Inputs], Array], plain: bool = False
-    ) -> Callable[[Mapping[str, np.ndarray]], Array]:
+    def replayed(self, step: Step) -> Step:
         return graphs.Replayer(super().replayed(step))
 
     def pipeline(self, stages: Sequence[Stage], steps: int, backwards: bool = False) -> None:
@@ -104,18 +108,19 @@ class GpuOps(ArrayOps):
             graphs.wait(main, lanes[-1])
 
     @contextmanager
-    def aside(self) -> Iterator[None]:
+    def accumulating(self) -> Iterator[None]:
         stream = cupy.cuda.get_current_stream()
-        if graphs.recording():
+        if graphs.recording() and stream.ptr != graphs.streams()[1].ptr:
             graphs.wait(graphs.streams()[1], stream)
-            stream, self._aside = graphs.streams()[1], True
+            stream, self._is_accumulating = graphs.streams()[1], True
         with stream:
             yield
 
-    def join(self) -> None:
-        if self._aside:
+    def _join(self) -> None:
+        """Waits until the gradients are complete."""
+        if self._is_accumulating:
             graphs.wait(cupy.cuda.get_current_stream(), graphs.streams()[1])
-            self._aside = False
+            self._is_accumulating = False
 
     def _address(self, array: Array) -> int:
         return int(array.data.ptr)
@@ -123,14 +128,14 @@ class GpuOps(ArrayOps):
     def _operand(self, matrix: Array) -> Operand:
         if not matrix.flags.c_contiguous:
             return self._operand(cupy.ascontiguousarray(matrix.T)).T
-        if not self.narrow:
+        if self.operand_type is np.float32:
             return Operand(matrix)
         for array, twin in self._twins:
             first = (self._address(matrix) - self._address(array)) // (4 * array.shape[1])
             if 0 <= first < len(array) and matrix.shape[1] == array.shape[1]:
                 return Operand(twin[first : first + len(matrix)])
         copy = self._hold(cupy.empty([round_up(size, ALIGNMENT) for size in matrix.shape], np.float16))
-        kernels.narrow[len(copy), THREADS](matrix.ravel(), copy.ravel(), *matrix.shape, copy.shape[1])
+        kernels.to_float16[len(copy), THREADS](matrix.ravel(), copy.ravel(), *matrix.shape, copy.shape[1])
         return Operand(copy)
 
     def _product(self, left: Operand, right: Operand, out: Array, accumulate: bool = False, scale: float = 1) -> None:
@@ -140,11 +145,14 @@ class GpuOps(ArrayOps):
             return
         blas.multiply(left, right, padded := self.empty(*shape), False, scale)
         result = padded[: len(out), : out.shape[1]]
-        cupy.add(out, result, out=out) if accumulate else cupy.copyto(out, result)
+        if accumulate:
+            out += result
+        else:
+            out[...] = result
 
-    def _pack(self, matrix: Array, gates: int) -> Operand:
+    def _pack(self, matrix: Array, gates: int, lasting: bool) -> Operand:
         """A matrix and its transpose share one copy within a step."""
-        if self._used is None:
+        if lasting or self._held is None:
             return self._operand(matrix)
         stored = matrix if matrix.flags.c_contiguous else matrix.T
         key = self._address(stored), stored.shape
@@ -153,11 +161,10 @@ class GpuOps(ArrayOps):
         packed: Operand = self._step_packs[key]
         return packed if stored is matrix else packed.T
 
-    def matmul(self, left: Array, right: Operand, out: Array, add: Array = None) -> Array:
-        self._product(self._operand(left), right, out, add is out)
+    def multiply_packed(self, left: Array, right: Operand, out: Array, add: Array = None) -> None:
+        self._product(self._operand(self._hold(left)), right, out, add is out)
         if add is not None and add is not out:
             out += add
-        return out
 
     def batched(self, left: Array, right: Array) -> Array:
         out = self.empty(len(left), left.shape[1], right.shape[2])
@@ -176,8 +183,13 @@ class GpuOps(ArrayOps):
         grid = _blocks(len(matrix), kernels.STRIP), _blocks(total.size)
         kernels.add_column_sums[grid, THREADS](total, matrix.ravel(), *matrix.shape, scale)
 
-    def add_column_sums(self, total: Array, matrix: Array) -> None:
-        self._add_column_sums(total, self._operand(matrix).stored, 1.0)
+    def accumulate_column_sums(self, gradient: Array, matrix: Array) -> None:
+        with self.accumulating():
+            self._add_column_sums(gradient, self._operand(self._hold(matrix)).stored, 1.0)
+
+    def accumulate_rows(self, gradient: Array, ids: Array, values: Array) -> None:
+        with self.accumulating():
+            self.scatter_add(gradient, ids, values)
 
     def dropout_mask(self, shape: tuple[int, ...], rate: float, seed: Array) -> Array:
         mask = self.empty(*shape)
@@ -185,83 +197,95 @@ class GpuOps(ArrayOps):
         kernels.mask([numbers], [(mask.ravel(),)])
         return mask
 
-    def recur(self, run: Unrolled, weights: Operand, start: int, stop: int) -> None:
-        cell, gates, (_, batch, width) = run.cell, len(run.cell.gates), run.outputs.shape
+    def recur(self, run: Unrolled, start: int, stop: int) -> None:
+        cell: Any = run.layer.cell
+        weights, (_, batch, width) = run.packed_recurrent, run.outputs.shape
+        gates = len(cell.gates)
         if start == 0:
             run.private = {"sums": self.empty(batch, weights.shape[1]), "previous": self._twin(run.states[0])}
             run.private["previous"][0, :, :width] = run.states[0, 0]
         sums, previous = run.private["sums"], run.private["previous"]
-        constant = parts(run.bias, gates), parts(sums[:, : gates * width], gates)
+        constant = parts(run.layer.bias.value, gates), parts(sums[:, : gates * width], gates)
         for t in range(start, stop):
             blas.multiply(Operand(previous[t]), weights, sums)
-            new = tuple(run.states[:, t + 1]), (previous[t + 1, :, :width],) * self.narrow
+            twin_output = (previous[t + 1, :, :width],) if self.operand_type is np.float16 else ()
             kernels.cell_forward(cell)(
                 [
-                    parts(run.inputs[t], gates),
+                    parts(run.gate_inputs[t], gates),
                     *constant,
                     tuple(run.states[:, t]),
-                    tuple(run.own),
+                    tuple(run.layer.extra.value),
                     (run.carry[t, :, None],),
                 ],
-                [(run.outputs[t],), parts(run.saved[t], len(cell.saved)), *new],
+                [(run.outputs[t],), parts(run.saved[t], len(cell.saved)), tuple(run.states[:, t + 1]), twin_output],
             )
 
-    def recur_back(self, run: Unrolled, transposed: Operand, start: int, stop: int) -> None:
-        cell, gates, (steps, batch, width) = run.cell, len(run.cell.gates), run.outputs.shape
+    def recur_back(self, run: Unrolled, start: int, stop: int) -> None:
+        cell: Any = run.layer.cell
+        transposed, (steps, batch, width) = run.packed_recurrent, run.outputs.shape
+        gates = len(cell.gates)
         if stop == steps:
-            d_x = self._twin(run.inputs)
-            d_r = d_x if cell.sums_inputs else self._twin(run.d_recurrent)
+            d_x = self._twin(run.d_from_input)
+            d_r = d_x if cell.sums_inputs else self._twin(run.d_from_previous)
             run.private["back"] = d_x, d_r, self._hold(self.zeros(batch, transposed.shape[1]))
         d_x, d_r, sums = run.private["back"]
         for t in reversed(range(start, stop)):
             others = run.carry[t, :, None], run.d_outputs[t], sums[:, :width]
             d_gates = (
                 parts(d_x[t, :, : gates * width], gates),
-                parts(d_r[t, :, : gates * width], gates * (d_r is not d_x)),
+                () if d_r is d_x else parts(d_r[t, :, : gates * width], gates),
             )
-            kernels.cell_backward(cell, self.narrow)(
+            kernels.cell_backward(cell, self.operand_type)(
                 [
                     tuple(run.d_state),
                     parts(run.saved[t], len(cell.saved)),
                     tuple(run.states[:, t]),
-                    tuple(run.own),
+                    tuple(run.layer.extra.value),
                     others,
                 ],
-                [*d_gates, tuple(run.d_state), parts(run.d_own[t], len(cell.own))],
+                [*d_gates, tuple(run.d_state), parts(run.d_extra[t], len(cell.extra))],
             )
             blas.multiply(Operand(d_r[t]), transposed, sums)
         if start == 0:
             run.d_state[0] += sums[:, :width]
 
     def log_partition(
-        self, features: Array, weights: Array, bias: Array, skip: Array, own: Array, gradients: Sequence[Array] = ()
+        self,
+        features: Array,
+        weights: Array,
+        bias: Array,
+        skip: Array,
+        target_logits: Array,
+        gradients: SoftmaxGradients | None = None,
     ) -> Array:
         totals, packed = self.empty(len(features)), self.pack(weights)
         height, stride = min(max(SOFTMAX_ELEMENTS // len(weights), 64), len(features)), packed.shape[0]
-        logits, scale = self.empty(height, stride), CHANCE_SCALE if gradients else 0.0
-        chances = self._hold(cupy.empty_like(logits, np.float16)) if self.narrow and gradients else logits
+        logits, scale = self.empty(height, stride), PROBABILITY_SCALE if gradients else 0.0
+        probabilities = logits
+        if gradients and self.operand_type is np.float16:
+            probabilities = self._hold(cupy.empty_like(logits, np.float16))
         for top in range(0, len(features), height):
             some = slice(top, top + height)
             count, left = len(totals[some]), self._operand(features[some])
-            self.join()  # the previous rows' probabilities are no longer needed
+            self._join()  # the previous rows' probabilities are no longer needed
             blas.multiply(left, packed.T, logits[:count])
-            arrays = logits.ravel(), bias, skip[some], own[some], totals[some], chances.ravel()
+            arrays = logits.ravel(), bias, skip[some], target_logits[some], totals[some], probabilities.ravel()
             kernels.softmax_rows[count, THREADS](*arrays, stride, scale)
             if gradients:
-                self._product(Operand(chances[:count]), packed, gradients[0][some], False, 1 / scale)
-                with self.aside():
-                    self._product(Operand(chances[:count]).T, left, gradients[1], True, 1 / scale)
-                    self._add_column_sums(gradients[2], chances[:count], 1 / scale)
+                self._product(Operand(probabilities[:count]), packed, gradients.features[some], False, 1 / scale)
+                with self.accumulating():
+                    self._product(Operand(probabilities[:count]).T, left, gradients.weights, True, 1 / scale)
+                    self._add_column_sums(gradients.bias, probabilities[:count], 1 / scale)
         return totals
 
     def sum_of_squares(self, matrix: Array, chosen: Array) -> Array:
+        self._join()
         total = self.zeros(1)
         kernels.add_squares[min(_blocks(matrix.size), 1024), THREADS](total, matrix.ravel())
         return total
 
-    def descend(
-        self, value: Array, gradient: Array, mean: Array, square: Array, chosen: Array, settings: Array
-    ) -> None:
-        moments = [() if moment is None else (moment.ravel(),) for moment in (mean, square)]
-        arrays = [(value.ravel(), gradient.ravel()), *moments]
-        kernels.descend([*arrays, parts(settings, len(settings))], arrays)
+    def update(self, rule: UpdateRule, arrays: Trainable, chosen: Array, hyperparameters: Array) -> None:
+        self._join()
+        moments = [() if moment is None else (moment.ravel(),) for moment in (arrays.m, arrays.v)]
+        changed = [(arrays.value.ravel(), arrays.gradient.ravel()), *moments]
+        kernels.update(rule)([*changed, parts(hyperparameters, len(hyperparameters))], changed)

@@ -7,9 +7,9 @@ import cupy
 import numpy as np
 from cupyx import jit
 
-from w2vrnn.compute import formulas
 from w2vrnn.compute.arrays import Array
 from w2vrnn.compute.gpu.kernels import WARP, WHOLE_WARP, device_rawkernel, rawkernel, warp_sum
+from w2vrnn.compute.random_bits import random_bits
 from w2vrnn.embeddings.settings import EmbeddingSettings
 from w2vrnn.embeddings.word2vec import tables
 from w2vrnn.embeddings.word2vec.training import Word2Vec
@@ -25,7 +25,7 @@ WARPS_PER_MULTIPROCESSOR = 24
 TOKENS_PER_WARP, WORDS_PER_WARP = 4000, 16  # with more warps at once, a small model's rows are too often stale
 CROWD = 16  # the changes to one row that may be in flight at full weight; with more, their sum overshoots
 
-_random_bits = device_rawkernel(formulas.random_bits)
+_random_bits = device_rawkernel(random_bits)
 
 
 @device_rawkernel

@@ -1,0 +1,130 @@
+"""The ways to multiply matrices on a CPU: one strategy for each instruction set and precision, and NumPy's BLAS."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from w2vrnn.compute.arrays import Array
+from w2vrnn.compute.cpu import host, product, tile
+from w2vrnn.compute.cpu.product import NOTHING, Matrix, Packed, Precision
+from w2vrnn.compute.cpu.workers import Workers, flat, grid
+from w2vrnn.progress import log
+
+Allocate = Callable[[int], np.ndarray]
+
+
+def as_matrix(array: np.ndarray) -> Matrix:
+    """A contiguous matrix, or the transpose of one."""
+    rows, columns = array.shape
+    if array.flags.c_contiguous:
+        return Matrix(array.ravel(), 0, rows, columns, columns, 1)
+    return Matrix(flat(array.T), 0, rows, columns, 1, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Tiled:
+    """Our own product, of packed panels. Kernels can call it, through `precision`."""
+
+    name: str
+    values_per_word: int
+    tile: Any
+    with_twin: Any = None
+    """For a tile of special instructions: a kernel that runs them beside their portable twin."""
+
+    @cached_property
+    def precision(self) -> Precision:
+        return Precision(
+            self.values_per_word,
+            tile=tile.TILE.address(self.tile),
+            pack=product.PACK.address(product.pack_panels),
+            multiply=product.MULTIPLY.address(product.multiply_panels),
+        )
+
+    @cached_property
+    def _multiply(self) -> Callable[..., None]:
+        """Without the search for its arguments' types, which takes longer than a small product."""
+        return product.multiply_panels.compile(product.MULTIPLY.types)
+
+    def agrees_with_twin(self) -> bool:
+        if self.with_twin is None:
+            return True
+        results = np.zeros((2, host.LANES), np.float32)
+        self.with_twin(np.sin(np.arange(5 * host.LANES, dtype=np.float32)), results.ravel())
+        return np.allclose(results[0], results[1], atol=1e-5)
+
+    def packed_size(self, depth: int, columns: int) -> int:
+        return product.panel_count.py_func(columns, 1) * product.panel_size.py_func(self.precision, depth)
+
+    def pack(self, workers: Workers, array: Array, allocate: Allocate, gates: int = 1) -> Packed:
+        precision, matrix = self.precision, as_matrix(array)
+        size = product.panel_size.py_func(precision, matrix.rows)
+        count = product.panel_count.py_func(matrix.columns // gates, gates)
+        packed = Packed(allocate(count * size), 0, size)
+        workers.spread(
+            lambda *panels: product.pack_panels(precision, matrix, gates, packed, *panels), count, array.size
+        )
+        return packed
+
+    def multiply(self, workers: Workers, left: Array, right: Packed, out: Array, add: Array) -> None:
+        source, _, rows, depth, row_stride, depth_stride = as_matrix(left)
+        target, columns = flat(out), out.shape[1]
+        threads = workers.count_for(max(rows, tile.ROWS) * depth * columns)  # fewer rows wait on memory as long
+        calls = []
+        for (top, bottom, first, last, _, _), scratch in zip(grid(rows, columns, threads, tile.ROWS), workers.scratch):
+            left_part = Matrix(source, top * row_stride, bottom - top, depth, row_stride, depth_stride)
+            out_part = Matrix(target, top * columns + first, bottom - top, last - first, columns, 1)
+            if add is None:
+                add_part = NOTHING
+            elif add is out:
+                add_part = out_part
+            else:
+                add_part = Matrix(flat(add), first, bottom - top, last - first, 0, 1)
+            right_part = product.from_column.py_func(right, first)
+            calls.append((self.precision, left_part, right_part, out_part, add_part, scratch))
+        workers.call_each(self._multiply, calls)
+
+
+class Blas:
+    """NumPy's product, in float32 and on its own threads. Kernels cannot call it, so the time loop stays tiled."""
+
+    def pack(self, workers: Workers, array: Array, allocate: Allocate) -> Array:
+        return array
+
+    def multiply(self, workers: Workers, left: Array, right: Array, out: Array, add: Array) -> None:
+        workers.call(_multiply_with_numpy, left, right, out, add)
+
+
+def _multiply_with_numpy(left: Array, right: Array, out: Array, add: Array) -> None:
+    if add is out:
+        out += left @ right
+        return
+    np.matmul(left, right, out=out)
+    if add is not None:
+        out += add
+
+
+FLOAT32 = Tiled("float32", 1, tile.float32)
+PORTABLE_BFLOAT16 = Tiled("bfloat16", 2, tile.portable_bfloat16)
+AVX512_BFLOAT16 = Tiled("bfloat16", 2, tile.avx512_bfloat16, tile.avx512_bfloat16_and_twin)
+BLAS = Blas()
+
+
+@cache
+def _checked(special: Tiled, twin: Tiled) -> Tiled:
+    if special.agrees_with_twin():
+        return special
+    log.warning("This CPU's %s instructions give wrong sums, so slower ones are used.", special.name)
+    return twin
+
+
+def choose(precision: str) -> tuple[Tiled, Tiled | Blas]:
+    """The strategies for the time loop, and for all other products."""
+    if precision == "auto":
+        precision = "bfloat16" if host.GAINS_FROM_BFLOAT16 else "float32"
+    if precision == "float32":
+        return FLOAT32, BLAS if host.GAINS_FROM_BLAS else FLOAT32
+    tiled = _checked(AVX512_BFLOAT16, PORTABLE_BFLOAT16) if host.HAS_BFLOAT16 else PORTABLE_BFLOAT16
+    return tiled, tiled
