@@ -8,13 +8,14 @@ import sys
 import time
 
 import w2vrnn
-from w2vrnn.embeddings.settings import EmbeddingSettings
-from w2vrnn.embeddings.training import trainer_class
+from w2vrnn.embeddings.config import EmbeddingConfig
+from w2vrnn.embeddings.training import runner
+from w2vrnn.embeddings.word2vec.training import Word2Vec
 from w2vrnn.settings import RunSettings
 from w2vrnn.text import datasets, prepare, purposes
 from w2vrnn.text.settings import TextSettings
 
-SETTINGS = EmbeddingSettings(dim=100, subsample=1e-3, epochs=5, lr=0.025)
+CONFIG = EmbeddingConfig(dim=100, subsample=1e-3, epochs=5, lr=0.025)
 
 
 def main(*choices):
@@ -24,14 +25,14 @@ def main(*choices):
     for choice in choices:
         run = RunSettings(device="cuda") if choice == "cuda" else RunSettings(threads=int(choice))
         w2vrnn.train_embeddings(epochs=1, device=run.device)  # compiles
-        trainer = trainer_class(run)(corpus, SETTINGS, run)
+        trainer = Word2Vec(runner(corpus, CONFIG, run))
         began = time.perf_counter()
         trainer.train()
-        seconds, vectors = time.perf_counter() - began, trainer.word_vectors()[2:]
+        seconds, vectors = time.perf_counter() - began, trainer.weights.word_vectors()[2:]
         scores = w2vrnn.eval_embeddings(
             w2vrnn.WordVectors(corpus.codec.vocabulary.words[2:], vectors - vectors.mean(axis=0)), top_words=30_000
         )
-        speed = SETTINGS.epochs * corpus.words / seconds / 1e6
+        speed = CONFIG.epochs * corpus.words / seconds / 1e6
         print(
             f"{choice:>4}: {seconds:6.2f} s, {speed:5.1f} million words/s, analogies {scores.analogies.accuracy:.1%}",
             flush=True,

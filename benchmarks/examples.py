@@ -21,12 +21,12 @@ from w2vrnn.classifier.network import RecurrentNetwork
 from w2vrnn.compute.backends import backend
 from w2vrnn.compute.cpu import host
 from w2vrnn.compute.threads import available_cores
+from w2vrnn.nn.encoder import EncoderConfig
 from w2vrnn.nn.examples import ExampleJob
-from w2vrnn.nn.settings import Descent, Encoding
-from w2vrnn.nn.training import Trainer
+from w2vrnn.nn.settings import OptimizerSettings
+from w2vrnn.nn.training import Trainer, TrainerConfig
 from w2vrnn.seq2seq.model import Seq2seq
-from w2vrnn.seq2seq.network import Network
-from w2vrnn.seq2seq.settings import Seq2seqSettings
+from w2vrnn.seq2seq.network import EncoderDecoder, Seq2seqConfig
 from w2vrnn.seq2seq.training import PairExamples
 from w2vrnn.settings import CheckpointSettings, RunSettings
 from w2vrnn.storage.checkpoints import Checkpoints
@@ -110,12 +110,12 @@ def speed(device):
     sizes = {"cell": "lstm", "layers": 1, "dropout": 0.1}
     cases = {
         "classifier": (
-            RecurrentNetwork(Encoding(hidden=96, dim=64, **sizes), 2500, 2),
+            RecurrentNetwork(EncoderConfig(hidden=96, dim=64, **sizes), 2500, 2),
             Sequences(long, np.zeros(64, np.int32)),
             torch_examples.Classifier(2500, 64, 96),
         ),
         "seq2seq": (
-            Network(Seq2seqSettings(hidden=192, dim=256, tie=True, **sizes), 6000, 6000),
+            EncoderDecoder(Seq2seqConfig(hidden=192, dim=256, tie=True, **sizes), 6000, 6000),
             PairExamples(short, short, False),
             torch_examples.Seq2seq(6000, 256, 192),
         ),
@@ -124,7 +124,10 @@ def speed(device):
         job, ops = ExampleJob(network, examples, examples, 64, "auto", run), backend(run, frozen=True)
         job.parameters.assign(job.ops, job.parameters.random(rng))
         trainer = Trainer(
-            job, Descent(lr=1e-9, weight_decay=0.01, epochs=1), Checkpoints(None, CheckpointSettings()), 0
+            job,
+            TrainerConfig.take(vars(OptimizerSettings(lr=1e-9, weight_decay=0.01, epochs=1))),
+            Checkpoints(None, CheckpointSettings()),
+            0,
         )
         predict = partial(classifiers.outputs, network, ops, examples)
         if name == "seq2seq":

@@ -28,7 +28,7 @@ MODEL, CHECKPOINT = Path("model"), Path("model.checkpoint")
 
 
 def weights(path):
-    return {name: array.tobytes() for name, array in model_file.load(path).tensors.items()}
+    return {name: array.tobytes() for name, array in model_file.load(path).tensors().items()}
 
 
 def start(line):

@@ -14,9 +14,9 @@ from w2vrnn.compute.memory import aligned_zeros
 from w2vrnn.compute.threads import available_cores, run_parts
 from w2vrnn.lm import presets
 from w2vrnn.lm.job import LanguageModelJob
-from w2vrnn.lm.settings import Architecture, Recipe
+from w2vrnn.lm.settings import NetworkSettings, TrainingSettings
 from w2vrnn.nn.cells import CELLS
-from w2vrnn.nn.settings import Descent
+from w2vrnn.nn.settings import OptimizerSettings
 from w2vrnn.nn.training import Trainer
 from w2vrnn.settings import CheckpointSettings, RunSettings
 from w2vrnn.storage.checkpoints import Checkpoints
@@ -42,15 +42,14 @@ def stepper(precision, device, threads, cell, words, width, layers, batch, bptt)
     """The real trainer's step, on random text."""
     rng, run = np.random.default_rng(0), RunSettings(threads=threads, device=device)
     ids = rng.integers(words, size=1_000_000, dtype=np.int32)
-    recipe = Recipe(batch_size=batch, bptt=bptt, dropout=0.2, softmax="full")
-    descent = Descent(optimizer="sgd", lr=1, precision=precision)
-    plan = presets.complete(
-        presets.Plan(Architecture(cell, layers, width, width), recipe, descent), len(ids), words, False
-    )
+    network = NetworkSettings(cell, layers, width, width)
+    training = TrainingSettings(batch_size=batch, bptt=bptt, dropout=0.2, softmax="full")
+    optimization = OptimizerSettings(optimizer="sgd", lr=1, precision=precision)
+    plan = presets.complete(network, training, optimization, len(ids), words, False)
     corpus = Corpus(ids, None, np.bincount(ids, minlength=words), 0)
     job = LanguageModelJob(corpus, ids[:1], plan, run)
     job.parameters.assign(job.ops, job.network.initial_weights(rng, corpus.counts))
-    trainer = Trainer(job, plan.descent, Checkpoints(None, CheckpointSettings()), 0)
+    trainer = Trainer(job, plan.trainer, Checkpoints(None, CheckpointSettings()), 0)
 
     def step():
         trainer.step(0)

@@ -22,6 +22,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--bfloat16", action="store_true", help="let --precision auto take bfloat16, on any CPU")
+    parser.addoption("--blas", action="store_true", help="give float32 products to NumPy's BLAS, as on Apple's CPUs")
     parser.addoption("--forbid-skips", action="store_true", help="fail any test that skips, unless it needs a GPU")
 
 
@@ -30,6 +31,7 @@ def one_machine(pytestconfig):
     """Whatever the host is, the defaults see two cores with eight CPUs, and float32."""
     with (
         mock.patch("w2vrnn.compute.cpu.host.GAINS_FROM_BFLOAT16", pytestconfig.getoption("--bfloat16")),
+        mock.patch("w2vrnn.compute.cpu.host.GAINS_FROM_BLAS", pytestconfig.getoption("--blas")),
         mock.patch("w2vrnn.compute.threads.available_cores", lambda physical=True: 2 if physical else 8),
     ):
         yield

@@ -25,27 +25,27 @@ def answers(path):
     """The words and the numbers that a model gives, in each of its uses."""
     kind = w2vrnn.info(path)["kind"]
     if kind == "embeddings":
-        vectors = w2vrnn.load_vectors(path)
+        vectors = w2vrnn.load(path)
         words, numbers = zip(*vectors.similar("king", top=3))
         return list(words), [*numbers, *vectors.embed("the kings").tolist()]
     if kind == "classifier":
         words, numbers = zip(*w2vrnn.classify(path, TEXTS))
         return list(words), list(numbers)
     if kind == "sequences":
-        return [], w2vrnn.load_sequence_model(path).predict([[0.5, 1, 2], [3]]).ravel().tolist()
+        return [], w2vrnn.load(path).predict([[0.5, 1, 2], [3]]).ravel().tolist()
     if kind == "seq2seq":
-        model = w2vrnn.load_seq2seq(path)
+        model = w2vrnn.load(path)
         return model.translate(TEXTS) + model.translate(TEXTS, 2), model.attention(TEXTS[0])[2].ravel().tolist()
-    model = w2vrnn.load_lm(path)
+    model = w2vrnn.load(path)
     text = w2vrnn.sample(model, prompt="the", temperature=0, length=6)
     return [text], [line.log10_prob for line in w2vrnn.score(model, TEXTS, unknown_penalty=7)]
 
 
 def damage(path, output, rng):
-    """Writes the model again with one value of its description, or one tensor, changed."""
+    """Writes the model again with one value of its description, or one tensor, changed, and new checksums."""
     file = model_file.load(path)
     metadata = json.loads(json.dumps(file.metadata)) | {"kind": file.kind, "format_version": model_file.FORMAT_VERSION}
-    tensors = {name: array.copy() for name, array in file.tensors.items()}
+    tensors = {name: array.copy() for name, array in file.tensors().items()}
     if rng.random() < 0.5:
         holder, key = metadata, rng.choice(list(metadata))
         while isinstance(inner := holder[key], dict | list) and inner and rng.random() < 0.8:
@@ -64,7 +64,7 @@ def damage(path, output, rng):
         elif rng.random() < 0.8:
             forms = array[:-1], array[:0], array[..., :0], array[None], array.T, array.astype(np.float64)
             tensors[name] = rng.choice(forms)
-    model_file.save_tensors(output, {model_file.METADATA_KEY: json.dumps(metadata)}, tensors, overwrite=True)
+    model_file.save(output, file.kind, metadata, tensors, overwrite=True)
 
 
 def is_refused_or_sound(path):
@@ -94,7 +94,7 @@ def test_a_damaged_model_is_refused_or_still_gives_numbers(path):
 
 def test_a_weight_that_would_overflow_is_refused():
     file = model_file.load(SAVED / "format-1/lm.safetensors")
-    model_file.save("damaged", "lm", file.metadata, file.tensors | {"embedding": file.tensors["embedding"] + 1e38})
+    model_file.save("damaged", "lm", file.metadata, file.tensors() | {"embedding": file.tensors()["embedding"] + 1e38})
     with pytest.raises(W2vrnnError, match="huge"):
         w2vrnn.load_lm("damaged")
 
@@ -105,8 +105,8 @@ def test_a_weight_that_would_overflow_is_refused():
 )
 def test_an_inconsistent_trie_never_reaches_a_kernel(name, at, value):
     file = model_file.load(SAVED / "format-1/ngram.safetensors")
-    array = file.tensors[name].copy()
+    array = file.tensors()[name].copy()
     array[at] = value
-    model_file.save("damaged", "ngram", file.metadata, file.tensors | {name: array})
+    model_file.save("damaged", "ngram", file.metadata, file.tensors() | {name: array})
     with pytest.raises(W2vrnnError, match="damaged"):
         w2vrnn.load_lm("damaged")

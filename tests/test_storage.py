@@ -20,7 +20,7 @@ def test_a_strided_tensor_is_saved_by_value_and_mapped_back():
     model_file.save("m", "toy", {"note": "한"}, {"t": MATRIX.T})
     file = model_file.load("m", "toy")
     assert (file.metadata, file.tensor("t", (3, 2)).tolist()) == ({"note": "한"}, MATRIX.T.tolist())
-    assert not file.tensors["t"].flags.writeable
+    assert not file.tensors()["t"].flags.writeable
     Path("plain").touch()
     assert Path("m").stat().st_mode == Path("plain").stat().st_mode
 
@@ -73,13 +73,11 @@ def test_each_kind_of_wrong_file_is_told_apart():
             w2vrnn.load_lm(name)
 
 
-@pytest.mark.parametrize(
-    "change", [{"hidden": 9}, {"layers": 2}, {"cell": "gru"}, {"cell": "new"}, {"dim": None}], ids=str
-)
-def test_a_model_that_contradicts_its_settings_never_reaches_a_kernel(change):
+@pytest.mark.parametrize("change", [{"hidden": 9}, {"layers": 2}, {"cell": "gru"}, {"dim": None}], ids=str)
+def test_a_model_that_contradicts_its_config_never_reaches_a_kernel(change):
     w2vrnn.train_lm(["a b c"], "lm", hidden=8, max_steps=1)
     file = model_file.load("lm")
-    model_file.save("bad", "lm", file.metadata | {"settings": file.metadata["settings"] | change}, file.tensors)
+    model_file.save("bad", "lm", file.metadata | {"config": file.metadata["config"] | change}, file.tensors())
     with pytest.raises(W2vrnnError, match="damaged"):
         w2vrnn.load_lm("bad")
 

@@ -1,4 +1,7 @@
-"""What can go wrong that a user can put right. Each message gives the cause and the remedy."""
+"""What can go wrong that a user can put right. Each message gives the cause and the remedy.
+
+Messages name settings as Python does, in backticks: `max_vocab`, `loss='ns'`. The command line turns those into flags.
+"""
 
 import importlib
 import signal
@@ -6,11 +9,11 @@ from types import ModuleType
 
 
 class W2vrnnError(Exception):
-    """Bad input, or a run that cannot go on. The command line exits with 1."""
+    """Bad input, or a run that cannot go on."""
 
 
 class SettingsError(W2vrnnError, ValueError):
-    """A setting out of range, or settings that conflict. The command line exits with 2."""
+    """A setting out of range, or settings that conflict."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -19,6 +22,12 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, message: str = "Stopped.", signal_number: int = signal.SIGINT) -> None:
         super().__init__(message)
         self.signal_number = signal_number
+
+
+def exit_code(error: BaseException) -> int:
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + int(getattr(error, "signal_number", signal.SIGINT))
+    return 2 if isinstance(error, SettingsError) else 1
 
 
 def import_extra(module: str, purpose: str, install: str | None = None) -> ModuleType:

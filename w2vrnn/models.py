@@ -1,6 +1,5 @@
-"""What applies to a saved model of any kind: its description, and export to other tools' formats."""
+"""What applies to a saved model of any kind: opening it, its description, and export to other tools' formats."""
 
-import importlib.metadata
 import os
 import platform
 from pathlib import Path
@@ -12,7 +11,8 @@ from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.embeddings.settings import export_format
 from w2vrnn.embeddings.vectors import WordVectors, checked
 from w2vrnn.errors import SettingsError, W2vrnnError
-from w2vrnn.storage import model_file, outputs
+from w2vrnn.settings import OutputSettings, UseSettings, documented
+from w2vrnn.storage import model_file, outputs, tensor_file
 from w2vrnn.storage.paths import FilePath, compression
 from w2vrnn.text.reading import files
 from w2vrnn.text.reading.formats import is_arpa
@@ -21,13 +21,55 @@ from w2vrnn.text.vocabulary import escaped
 if TYPE_CHECKING:
     from w2vrnn.nn.language_model import LanguageModel
 
+OTHER_VECTORS = "vectors from another tool"
 
+
+def _kind(path: FilePath) -> str:
+    """That of one of our models; or else ARPA, or other tools' vectors."""
+    if tensor_file.is_tensor_file(model_file.require_path(path)) or not os.path.exists(path):
+        return model_file.load(path).kind
+    return "ARPA" if os.path.isfile(path) and is_arpa(_start_of(path)) else OTHER_VECTORS
+
+
+@documented(UseSettings)
+def load(path: FilePath, *, threads: int | None = None, device: str | None = None, precision: str | None = None) -> Any:
+    """Opens a model of any kind, the model in a checkpoint, an ARPA file or another tool's vectors.
+
+    For a type checker, use the function of one kind, such as `load_lm` or `load_vectors`.
+    """
+    use = vars(UseSettings.take(locals()))
+    kind = _kind(path)
+    # Vectors need no Numba, so the other kinds are imported only on demand.
+    if kind in ("lm", "ngram", "ARPA"):
+        from w2vrnn.lm.loading import load_lm
+
+        return load_lm(path, **use)
+    if kind == "classifier":
+        from w2vrnn.classifier.model import load_classifier
+
+        return load_classifier(path, **use)
+    if kind == "sequences":
+        from w2vrnn.classifier.numeric import load_sequence_model
+
+        return load_sequence_model(path, **use)
+    if kind == "seq2seq":
+        from w2vrnn.seq2seq.model import load_seq2seq
+
+        return load_seq2seq(path, **use)
+    if kind not in (WordVectors.kind, OTHER_VECTORS):
+        raise W2vrnnError(f"{path} holds a model of kind {kind!r}, which this w2vrnn does not have. Upgrade w2vrnn.")
+    if device == "cuda":
+        raise SettingsError("Word vectors are queried on the CPU. Leave out `device`.")
+    return load_vectors(path)
+
+
+@documented(OutputSettings)
 def export(
     model: "WordVectors | LanguageModel | FilePath",
     output: FilePath,
     format: str | None = None,
     *,
-    overwrite: bool = False,
+    overwrite: bool = OutputSettings.overwrite,
 ) -> list[Path]:
     """Writes a model in another tool's format, and returns the files written.
 
@@ -35,8 +77,8 @@ def export(
     """
     is_path = isinstance(model, str | os.PathLike)
     if format is None:
-        is_ngram = _is_ngram_file(model) if is_path else hasattr(model, "trie")  # type: ignore[arg-type]
-        format = "arpa" if is_ngram else export_format(output)
+        kind = _kind(model) if isinstance(model, str | os.PathLike) else getattr(model, "kind", None)
+        format = "arpa" if kind in ("ngram", "ARPA") else export_format(output)
     outputs.check_for_model(formats.written_paths(output, format), model)
     if format in ("arpa", "torch"):
         return _export_lm(model, output, format, overwrite)
@@ -45,12 +87,6 @@ def export(
     vectors = model if isinstance(model, WordVectors) else load_vectors(model)  # type: ignore[arg-type]
     words = list(map(escaped, vectors.words)) if vectors.tokenizer.name == "char" else vectors.words
     return formats.write(words, checked(vectors.vectors), output, format, overwrite)
-
-
-def _is_ngram_file(path: FilePath) -> bool:
-    if model_file.is_model_file(path):
-        return model_file.load(path).kind == "ngram"
-    return os.path.isfile(path) and is_arpa(_start_of(path))
 
 
 def _start_of(path: FilePath) -> str:
@@ -69,8 +105,7 @@ def _export_lm(model: Any, output: FilePath, format: str, overwrite: bool) -> li
     if format == "torch" and compression(output):
         raise SettingsError("PyTorch cannot open a compressed file. Give a name that ends in .safetensors.")
     if isinstance(model, str | os.PathLike):
-        is_lm = _is_ngram_file(model) or info(model)["kind"] == "lm"
-        model = loading.as_model(model, {}) if is_lm else None
+        model = loading.load_lm(model) if _kind(model) in ("lm", "ngram", "ARPA") else None
     if format == "arpa" and isinstance(model, NgramModel):
         arpa.write(model.codec, model.trie, output, overwrite)
     elif format == "torch" and isinstance(model, recurrent.RecurrentModel):
@@ -83,22 +118,25 @@ def _export_lm(model: Any, output: FilePath, format: str, overwrite: bool) -> li
 
 
 def info(model: FilePath | None = None) -> dict[str, Any]:
-    """A model's settings and history; with no model, what this machine offers."""
+    """A model's config, settings and history; with no model, what this machine offers. All checksums are verified."""
     if model is None:
         return _machine()
-    if os.path.isfile(model_file.require_path(model)) and not model_file.is_model_file(model):
-        if _is_ngram_file(model):
+    if os.path.isfile(model_file.require_path(model)) and not tensor_file.is_tensor_file(model):
+        if _kind(model) == "ARPA":
             from w2vrnn.ngram import arpa
 
             codec, trie = arpa.read(model)
             return {"kind": "ARPA", "vocabulary": len(codec.vocabulary), "order": trie.order}
         vectors = load_vectors(model)
-        return {"kind": "vectors from another tool", "vocabulary": len(vectors.words), "dim": vectors.dim}
-    file = model_file.load(model)
+        return {"kind": OTHER_VECTORS, "vocabulary": len(vectors.words), "dim": vectors.dim}
+    file = model_file.open_file(model)
+    file.tensors()
     return {"kind": file.kind, "bytes": file.path.stat().st_size, **file.metadata}
 
 
 def _machine() -> dict[str, Any]:
+    from importlib.metadata import version
+
     from w2vrnn.compute import gpu
     from w2vrnn.compute.cpu import host, jit
 
@@ -107,7 +145,7 @@ def _machine() -> dict[str, Any]:
     except W2vrnnError as error:
         device = f"none. {error}"
     return {
-        "w2vrnn": importlib.metadata.version("w2vrnn"),
+        "w2vrnn": version("w2vrnn"),
         "python": platform.python_version(),
         "instructions": host.INSTRUCTIONS,
         "lanes": host.LANES,

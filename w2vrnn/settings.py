@@ -1,13 +1,17 @@
-"""Settings that validate themselves. Command-line options and their help derive from the same fields."""
+"""What a user asks for. Each setting's default, bounds and help stand once, for Python and for the command line.
+
+A default of None leaves the choice to a preset. What is then resolved is a `config.Config`, which holds no None.
+"""
 
 import dataclasses
+import inspect
 import math
 import numbers
 import operator
 import os
 import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +21,8 @@ BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le,
 ACCEPTED: dict[type, Any] = {int: numbers.Integral, float: numbers.Real, str: (str, os.PathLike), bool: bool}
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 DURATION_PART = r"(\d+(?:\.\d*)?)\s*([smhd]|$)"
+TOP = 10  # words in a list of the nearest or the likeliest
+PRECISIONS, DEVICES = ("auto", "float32", "bfloat16"), ("cpu", "cuda")
 
 
 def setting(default: Any, help: str, **details: Any) -> Any:
@@ -29,10 +35,6 @@ def setting(default: Any, help: str, **details: Any) -> Any:
     return dataclasses.field(default=default, metadata={"help": help, **details})
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def value_type(field: dataclasses.Field[Any]) -> type:
     """The field's type, less None."""
     return typing.cast(type, (typing.get_args(field.type) or (field.type,))[0])
@@ -40,6 +42,11 @@ def value_type(field: dataclasses.Field[Any]) -> type:
 
 @dataclass(frozen=True)
 class Settings:
+    @classmethod
+    def take(cls, arguments: Mapping[str, Any]) -> typing.Self:
+        """From those of a function's `arguments` that are named as fields."""
+        return cls(**{name: arguments[name] for name in cls.__dataclass_fields__ if name in arguments})
+
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
@@ -53,7 +60,7 @@ class Settings:
 
 def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
     def refuse(wanted: str) -> typing.NoReturn:
-        raise SettingsError(f"{flag(field.name)} must be {wanted}, not {value!r}.")
+        raise SettingsError(f"`{field.name}` must be {wanted}, not {value!r}.")
 
     kind = value_type(field)
     if not isinstance(value, ACCEPTED[kind]):
@@ -69,13 +76,30 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
     return value
 
 
-def split_options(options: Mapping[str, Any], *classes: type[Settings]) -> tuple[Any, ...]:
-    """Deals keyword arguments out to one instance of each class."""
-    names = [{field.name for field in dataclasses.fields(cls)} for cls in classes]
-    known = sorted(set().union(*names))
-    if unknown := sorted(options.keys() - known):
-        raise SettingsError(f"Unknown option {unknown[0]!r}. The options are: {', '.join(known)}.")
-    return tuple(cls(**{name: options[name] for name in own & options.keys()}) for cls, own in zip(classes, names))
+def help_text(field: dataclasses.Field[Any], shown: Mapping[str, str]) -> str:
+    """With the default in words, where it is not a plain value. `shown` has those that depend on the kind of model."""
+    default = shown.get(field.name) or field.metadata.get("shown")
+    return str(field.metadata["help"]) + (f"  [default: {default}]" if default else "")
+
+
+Function = typing.TypeVar("Function", bound=Callable[..., Any])
+
+
+def documented(*classes: type[Settings], shown: Mapping[str, str] | None = None) -> Callable[[Function], Function]:
+    """Adds the help of each parameter that is a setting to a function's docstring."""
+    fields = {field.name: field for cls in classes for field in dataclasses.fields(cls)}
+
+    def document(function: Function) -> Function:
+        lines = [inspect.getdoc(function) or "", ""]
+        for name in inspect.signature(function).parameters:
+            if name in fields:
+                choices = fields[name].metadata.get("choices")
+                heading = f"{name} ({' | '.join(choices)})" if choices else name
+                lines.append(f"{heading}: {help_text(fields[name], shown or {})}")
+        function.__doc__ = "\n".join(lines)
+        return function
+
+    return document
 
 
 Filled = typing.TypeVar("Filled", bound=Settings)
@@ -94,7 +118,7 @@ def inherit(settings: Filled, values: dict[str, Any], origin: str) -> Filled:
     settings = fill(settings, values)
     for name, value in values.items():
         if getattr(settings, name) != value:
-            raise SettingsError(f"{origin} has {name} {value}. Leave out {flag(name)}, or make it agree.")
+            raise SettingsError(f"{origin} has {name} {value}. Leave out `{name}`, or make it agree.")
     return settings
 
 
@@ -107,10 +131,34 @@ def seconds(duration: str) -> float:
 
 
 @dataclass(frozen=True)
-class RunSettings(Settings):
+class ThreadSettings(Settings):
     threads: int | None = setting(None, "CPU threads.", at_least=1, at_most=1024, shown="the physical cores available")
+
+
+@dataclass(frozen=True)
+class RunSettings(ThreadSettings):
+    """For training a model."""
+
     seed: int = setting(1, "Seed of every random choice.", at_least=0, below=2**32)
-    device: str = setting("cpu", "Where the arithmetic runs.", choices=("cpu", "cuda"))
+    device: str = setting("cpu", "Where the arithmetic runs.", choices=DEVICES)
+
+
+@dataclass(frozen=True)
+class UseSettings(ThreadSettings):
+    """For using a model. Where one is None, a model that is open already stays as it is."""
+
+    device: str | None = setting(None, "Where the arithmetic runs.", choices=DEVICES, shown="cpu")
+    precision: str | None = setting(
+        None,
+        "Of a neural model's products. bfloat16 is less exact; auto takes it where the hardware is faster so.",
+        choices=PRECISIONS,
+        shown="float32",
+    )
+
+
+@dataclass(frozen=True)
+class OutputSettings(Settings):
+    overwrite: bool = setting(False, "Replace a file already there, instead of keeping a backup.")
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ def test_every_form_gives_the_same_examples(name, text):
     ("text", "message"),
     [
         ("text,label\na,1\nb,\n", "line 3: the label is missing"),
-        ("words,kind\na,1\n", "--label-column NAME.*words, kind"),
+        ("words,kind\na,1\n", "label_column=NAME.*words, kind"),
         ("__label__a __label__b x\n", "line 1: expected one __label__, but found 2"),
         ("__label__a x\ny\n", "line 2"),
         ("text,label\na,1\nb,1\n", "1 different labels"),

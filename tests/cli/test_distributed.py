@@ -41,8 +41,8 @@ def finish(process, fails=False):
 
 
 def assert_same_weights(first, second, tolerance):
-    for name, array in model_file.load(first).tensors.items():
-        np.testing.assert_allclose(model_file.load(second).tensors[name], array, atol=tolerance, rtol=0, err_msg=name)
+    for name, array in model_file.load(first).tensors().items():
+        np.testing.assert_allclose(model_file.load(second).tensors()[name], array, atol=tolerance, rtol=0, err_msg=name)
 
 
 @pytest.fixture(autouse=True)

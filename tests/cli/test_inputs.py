@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from w2vrnn.storage import model_file
+from w2vrnn.storage import model_file, tensor_file
 
 SAVED = Path(__file__).parents[1] / "saved/format-1"
 TEXT = "the king sings\n왕 노래 the queen\nthe queen sings 노래\n"
@@ -78,8 +78,8 @@ def run(cli):
         result = cli(*words, *more, *(["-o", "out", "--overwrite"] if words[0] in WRITERS else []), **options)
         if result.exit_code:
             return result.stderr
-        if model_file.is_model_file("out"):
-            return {name: array.tobytes() for name, array in model_file.load("out").tensors.items()}
+        if tensor_file.is_tensor_file("out"):
+            return {name: array.tobytes() for name, array in model_file.load("out").tensors().items()}
         return Path("out").read_bytes() if Path("out").exists() else result.stdout
 
     return run
@@ -179,7 +179,7 @@ def test_a_wrong_model_file_is_told_apart(run, line):
     command, kind = line.rsplit(" ", 1)
     file = model_file.load(SAVED / f"{kind}.safetensors")
     Path("cut").write_bytes(file.path.read_bytes()[:-9])
-    model_file.save("newer", file.kind, file.metadata | {"format_version": 99}, file.tensors)
+    model_file.save("newer", file.kind, file.metadata | {"format_version": 99}, file.tensors())
     for name, cause in (
         ("cut", "truncated"),
         ("newer", "Upgrade"),

@@ -27,7 +27,7 @@ def finish(process, input=None, code=0):
 
 
 def tensors(path):
-    return {name: array.tobytes() for name, array in model_file.load(path).tensors.items()}
+    return {name: array.tobytes() for name, array in model_file.load(path).tensors().items()}
 
 
 def test_help_needs_no_numpy_and_queries_no_numba():

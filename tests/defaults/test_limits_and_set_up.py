@@ -205,5 +205,5 @@ def test_the_help_gives_the_defaults_that_a_command_has(cli, write, command):
 
 
 def stored_words(path):
-    words = model_file.load(path).tensors["words"].tobytes().decode().split()
+    words = model_file.load(path).tensors()["words"].tobytes().decode().split()
     return [word for word in words if word not in ("<eos>", "<unk>")]

@@ -5,11 +5,10 @@ import numpy as np
 import pytest
 
 import w2vrnn
-from w2vrnn.embeddings.settings import EmbeddingSettings
+from w2vrnn.embeddings.config import EmbeddingConfig
 from w2vrnn.embeddings.word2vec import kernels
-from w2vrnn.embeddings.word2vec.training import Word2Vec
+from w2vrnn.embeddings.word2vec.threads import Threads
 from w2vrnn.errors import Interrupted, SettingsError, W2vrnnError
-from w2vrnn.settings import RunSettings
 from w2vrnn.text import prepare, purposes, tales
 from w2vrnn.text.settings import TextSettings
 
@@ -50,10 +49,10 @@ def test_the_baselines_learn_analogies(options):
 @pytest.mark.parametrize("side", ["inputs", "outputs"])
 def test_merging_adds_each_threads_change_to_a_hot_row_exactly_once(side):
     corpus = prepare.prepare(TALES, TextSettings(), purposes.EMBEDDINGS)
-    trainer = Word2Vec(corpus, EmbeddingSettings(dim=16, subsample=0, epochs=1, lr=0.1), RunSettings(threads=3))
-    model, rng = trainer.model, np.random.default_rng(0)
+    runner = Threads(corpus, EmbeddingConfig(dim=16, subsample=0, epochs=1, lr=0.1), seed=1, threads=3)
+    model, rng = runner.weights.tables, np.random.default_rng(0)
     weights, size = getattr(model, side), model.hot * model.width
-    starts = [space.private_inputs if side == "inputs" else space.private for space in map(trainer.workspace, range(3))]
+    starts = [space.private_inputs if side == "inputs" else space.private for space in map(runner.workspace, range(3))]
     copies = [weights[start + model.width :][:size] for start in starts]
 
     def merge_all():
@@ -77,14 +76,15 @@ def test_merging_adds_each_threads_change_to_a_hot_row_exactly_once(side):
 def test_threads_copies_of_hot_rows_train_as_the_shared_rows_do(arch):
     """With the threads taking turns, and merging between them, nothing races."""
     corpus = prepare.prepare(TALES, TextSettings(), purposes.EMBEDDINGS)
-    settings = EmbeddingSettings(arch, dim=16, subsample=0, epochs=1, lr=0.02)
-    alone, shared = (Word2Vec(corpus, settings, RunSettings(threads=threads)) for threads in (1, 2))
-    spaces, shared.threads = [shared.workspace(part) for part in range(2)], 1
+    config = EmbeddingConfig(arch=arch, dim=16, subsample=0, epochs=1, lr=0.02)
+    alone, shared = (Threads(corpus, config, 1, threads) for threads in (1, 2))
+    spaces, shared.count = [shared.workspace(part) for part in range(2)], 1
     for turn in range(4):
         shared.workspace = lambda part, turn=turn: spaces[turn % 2]
-        for trainer in alone, shared:
-            trainer.train_chunks(trainer.epoch_plan(0), range(turn, turn + 1), lambda: False, lambda turn: None)
-    assert (alone.model.hot, abs(alone.outputs).max() > 0.1) == (0, True)
+        for runner in alone, shared:
+            runner.run(runner.schedule.plan(0), range(turn, turn + 1), lambda: False, lambda turn: None)
+    alone, shared = alone.weights, shared.weights
+    assert (alone.tables.hot, abs(alone.outputs).max() > 0.1) == (0, True)
     np.testing.assert_allclose(shared.inputs, alone.inputs, atol=1e-5)
     np.testing.assert_allclose(shared.outputs, alone.outputs, atol=1e-5)
 
@@ -120,10 +120,10 @@ def test_windows_stop_at_line_ends(device):
         ([], {}, "empty"),
         (["a a b"], {"min_count": 5}, "highest count is 2"),
         (["a a a"], {}, "highest count is 3"),
-        (FEW, {"lr": 1e30}, "Lower --lr"),
-        (FEW, {"window": 0}, "--window"),
-        (FEW, {"lr": math.nan}, "--lr"),
-        (FEW, {"subwords": "6-3"}, "--subwords"),
+        (FEW, {"lr": 1e30}, "Lower `lr`"),
+        (FEW, {"window": 0}, "`window`"),
+        (FEW, {"lr": math.nan}, "`lr`"),
+        (FEW, {"subwords": "6-3"}, "`subwords`"),
         ([f"w{n} " * 5 for n in range(10_100)], {"loss": "softmax"}, "at most 10,000"),
     ],
 )
@@ -136,7 +136,7 @@ def test_bad_input_is_explained_and_writes_nothing(lines, options, message):
 def test_a_stopped_run_resumes_to_the_same_vectors(stop_after):
     options = {"threads": 1, "epochs": 6}
     unbroken = w2vrnn.train_embeddings(FEW, **options)
-    with pytest.raises(Interrupted, match="--resume"), stop_after("Training vectors", 2):
+    with pytest.raises(Interrupted, match="`resume"), stop_after("Training vectors", 2):
         w2vrnn.train_embeddings(FEW, "out", **options)
     with pytest.raises(SettingsError, match="window was 5 and is now 3"):
         w2vrnn.train_embeddings(FEW, "out", resume=True, window=3, **options)
@@ -199,13 +199,13 @@ def test_continuing_inherits_phrases_and_keeps_rare_words_for_subwords():
     later = w2vrnn.train_embeddings([f"new{n} word{n} king" for n in range(900)], init_from="old", epochs=1)
     assert later.details["settings"]["phrases"]
     assert "new7" in later.words
-    with pytest.raises(SettingsError, match="has --tokenizer word --lowercase"):
+    with pytest.raises(SettingsError, match="has `tokenizer='word'` and `lowercase=True`"):
         w2vrnn.train_embeddings(FEW, init_from="old", lowercase=False)
 
 
 def test_svd_leaves_another_runs_checkpoint_alone():
     Path("out.checkpoint").write_text("earlier")
-    with pytest.raises(SettingsError, match="--resume"):
+    with pytest.raises(SettingsError, match="`resume"):
         w2vrnn.train_embeddings(FEW, "out", arch="svd", resume=True)
     w2vrnn.train_embeddings(FEW, "out", arch="svd")
     assert Path("out.checkpoint").read_text() == "earlier"

@@ -3,9 +3,8 @@ import pytest
 
 import w2vrnn
 from w2vrnn.compute.cpu.ops import CpuOps
-from w2vrnn.lm.network import Network
+from w2vrnn.lm.network import LanguageConfig, LanguageNetwork
 from w2vrnn.lm.recurrent import RecurrentModel
-from w2vrnn.lm.settings import Architecture
 from w2vrnn.text import tales
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.tokenizers import Tokenizer
@@ -17,12 +16,12 @@ def unigram():
     """Makes a recurrent model that always gives these logits."""
 
     def make(eos=0, unk=0, **logits):
-        words, ops, architecture = with_reserved(list(logits)), CpuOps(1), Architecture("lstm", 1, 2, 2, True)
-        network = Network(architecture, len(words))
+        words, ops, config = with_reserved(list(logits)), CpuOps(1), LanguageConfig(dim=2, hidden=2)
+        network = LanguageNetwork(config, len(words))
         network.parameters.allocate(ops, trainable=False)
         network.softmax.bias.value[:] = eos, unk, *logits.values()
         codec = Codec(Tokenizer(), Vocabulary(words, np.ones(len(words), np.int64)))
-        return RecurrentModel(codec, network, ops, {"settings": vars(architecture)})
+        return RecurrentModel(codec, network, ops, {})
 
     return make
 

@@ -5,13 +5,12 @@ import pytest
 
 from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.compute.backends import backend
-from w2vrnn.lm.batches import Batches
-from w2vrnn.lm.network import Network
-from w2vrnn.lm.settings import Architecture, Recipe
+from w2vrnn.lm.batches import BatchConfig, Batches
+from w2vrnn.lm.network import LanguageConfig, LanguageNetwork, Regularization
 from w2vrnn.nn.cells import CELLS
 from w2vrnn.nn.losses import Noise
-from w2vrnn.nn.optimizer import Optimizer
-from w2vrnn.nn.settings import Descent
+from w2vrnn.nn.optimizer import Optimizer, OptimizerConfig
+from w2vrnn.nn.settings import OptimizerSettings
 from w2vrnn.settings import RunSettings
 
 DROPOUTS = dict.fromkeys(["dropout", "input_dropout", "layer_dropout", "weight_dropout", "word_dropout"], 0.25)
@@ -20,11 +19,12 @@ DROPOUTS = dict.fromkeys(["dropout", "input_dropout", "layer_dropout", "weight_d
 class Model:
     """A network with random weights and state, on random text."""
 
-    def __init__(self, ops, cell="lstm", sizes=(11, 4, 5, 3, 2), layers=2, tie=True, sampled=False, **recipe):
+    def __init__(self, ops, cell="lstm", sizes=(11, 4, 5, 3, 2), layers=2, tie=True, sampled=False, **settings):
         words, dim, hidden, bptt, batch = sizes
         rng = np.random.default_rng(0)
-        self.ops, self.network = ops, Network(Architecture(cell, layers, hidden, dim, tie), words)
-        self.recipe = Recipe(bptt=bptt, batch_size=batch, reset_chance=0.5, **DROPOUTS | recipe)
+        self.ops, self.network = ops, LanguageNetwork(LanguageConfig(dim, hidden, layers, cell, tie), words)
+        settings = {"bptt": bptt, "batch_size": batch, "reset_chance": 0.5} | DROPOUTS | settings
+        self.regularization = Regularization.take(settings)
         self.parameters = self.network.parameters
         self.parameters.allocate(ops, trainable=True)
         scale = 1.5 / hidden**0.5
@@ -32,7 +32,7 @@ class Model:
         self.state = self.network.stack.zero_state(ops, batch)
         ops.assign(self.state, rng.uniform(-1, 1, self.state.shape))
         ids = (rng.random(5000) ** 3 * words).astype(np.int32)
-        self.batches = Batches(ids, self.recipe, 0)
+        self.batches = Batches(ids, BatchConfig.take(settings), 0)
         self.noise = Noise(np.bincount(ids, minlength=words), words // 2) if sampled else None
 
     def inputs(self, step=0):
@@ -41,13 +41,20 @@ class Model:
         return inputs | (self.noise.draw(rng, inputs["targets"].ravel()) if self.noise else {})
 
     def losses(self, inputs):
-        return self.network.backpropagate(self.ops, inputs, self.state.copy(), self.recipe)[0]
+        return self.network.backpropagate(self.ops, inputs, self.state.copy(), self.regularization)[0]
 
-    def train(self, steps, lazy=True, **descent):
-        ops, optimizer = self.ops, Optimizer(self.ops, self.parameters, Descent(**descent))
+    def train(self, steps, lazy=True, **options):
+        ops, optimizer = (
+            self.ops,
+            Optimizer(
+                self.ops,
+                self.parameters,
+                OptimizerConfig.take(vars(OptimizerSettings(**{"weight_decay": 0} | options))),
+            ),
+        )
 
         def update(inputs):
-            losses, _ = self.network.backpropagate(ops, inputs, self.state, self.recipe)
+            losses, _ = self.network.backpropagate(ops, inputs, self.state, self.regularization)
             optimizer.update(inputs)
             return losses
 
@@ -59,7 +66,7 @@ class Model:
                 if lazy and self.noise
                 else None
             )
-            history.append(ops.to_host(run(inputs | optimizer.prepare(descent["lr"], inputs["ids"].size, used))).mean())
+            history.append(ops.to_host(run(inputs | optimizer.prepare(options["lr"], inputs["ids"].size, used))).mean())
         optimizer.catch_up()
         return history
 
@@ -119,15 +126,15 @@ def test_kernels_match_the_reference(device, precision, tolerance, options):
 
 
 @pytest.mark.parametrize(
-    "descent",
+    "options",
     [{"lr": 0.01}, {"lr": 0.01, "momentum": 0.9}, {"lr": 0.003, "optimizer": "rmsprop"}, {"lr": 1, "optimizer": "sgd"}],
     ids=str,
 )
-def test_lazy_fused_updates_equal_dense_ones(device, descent):
-    options = {"sizes": (400, 12, 20, 5, 3), "sampled": True, "tie": False}
-    reference, fast = Model(ArrayOps(), **options), Model(backend(RunSettings(device=device)), **options)
-    expected = reference.train(12, lazy=False, weight_decay=0.1, **descent)
-    np.testing.assert_allclose(fast.train(12, weight_decay=0.1, **descent), expected, rtol=1e-4)
+def test_lazy_fused_updates_equal_dense_ones(device, options):
+    shape = {"sizes": (400, 12, 20, 5, 3), "sampled": True, "tie": False}
+    reference, fast = Model(ArrayOps(), **shape), Model(backend(RunSettings(device=device)), **shape)
+    expected = reference.train(12, lazy=False, weight_decay=0.1, **options)
+    np.testing.assert_allclose(fast.train(12, weight_decay=0.1, **options), expected, rtol=1e-4)
     np.testing.assert_allclose(fast.ops.to_host(fast.parameters.values), reference.parameters.values, atol=1e-3)
 
 
@@ -136,7 +143,7 @@ def test_lazy_fused_updates_equal_dense_ones(device, descent):
 def test_ten_steps_match_pytorch(device, cell, optimizer):
     torch = pytest.importorskip("torch")
     ours = Model(backend(RunSettings(device=device)), cell, (90, 24, 24, 8, 5), **dict.fromkeys(DROPOUTS, 0))
-    ours.batches.recipe = Recipe(bptt=8, batch_size=5, reset_chance=0)
+    ours.batches.config = BatchConfig(bptt=8, batch_size=5, reset_chance=0)
     weights = {name: torch.tensor(array) for name, array in ours.parameters.on_host(ours.ops).items()}
     table, bias, rnn = weights["embedding"], weights["output_bias"], getattr(torch.nn, cell.upper())(24, 24, 2)
     for n in range(2):

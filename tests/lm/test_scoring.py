@@ -10,7 +10,7 @@ import w2vrnn
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.lm import adaptation
 from w2vrnn.lm.mixture import Mixture
-from w2vrnn.lm.settings import Mixing
+from w2vrnn.lm.settings import MixingSettings
 
 
 @pytest.fixture
@@ -115,7 +115,9 @@ def test_adaptation_helps_on_repeated_text_and_changes_no_model(tales_lm, device
 
 def test_a_mixture_never_looks_ahead_and_sums_to_at_most_one(tales_lm, held_out):
     model = w2vrnn.load_lm(tales_lm)
-    mixture = Mixture(model, w2vrnn.train_ngram(held_out[:30], order=2), Mixing(cache=True, dynamic=True), False)
+    mixture = Mixture(
+        model, w2vrnn.train_ngram(held_out[:30], order=2), MixingSettings(cache=True, dynamic=True), False
+    )
     start = list(range(2, 24))
     last = [
         np.concatenate(list(mixture.losses(np.int32([*start, word]))))[-1]

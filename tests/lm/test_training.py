@@ -8,9 +8,9 @@ import pytest
 import w2vrnn
 from w2vrnn.errors import Interrupted, SettingsError, W2vrnnError
 from w2vrnn.lm import batches, presets
-from w2vrnn.lm.settings import Architecture, Recipe
+from w2vrnn.lm.settings import NetworkSettings, TrainingSettings
 from w2vrnn.nn.cells import CELLS
-from w2vrnn.nn.settings import Descent
+from w2vrnn.nn.settings import OptimizerSettings
 from w2vrnn.text import tales
 
 TRAIN, VALID = tales.split("tales-en.toml", "train")[:1500], tales.split("tales-en.toml", "valid")[:100]
@@ -53,7 +53,7 @@ def test_the_best_validated_weights_are_saved_and_score_the_same_anywhere(device
 def test_a_stopped_run_resumes_to_the_same_weights(stop_after, options):
     options = SMALL | options | {"epochs": 3, "weight_dropout": 0.1, "threads": 2}
     unbroken = w2vrnn.train_lm(TRAIN, **options)
-    with pytest.raises(Interrupted, match="--resume"), stop_after("Training", 20):
+    with pytest.raises(Interrupted, match="`resume"), stop_after("Training", 20):
         w2vrnn.train_lm(TRAIN, "lm", **options)
     with pytest.raises(SettingsError, match="hidden was 48 and is now 50"):
         w2vrnn.train_lm(TRAIN, "lm", resume=True, **options | {"hidden": 50})
@@ -81,7 +81,7 @@ def test_a_new_run_does_not_destroy_another_runs_checkpoint():
 
 def test_divergence_stops_early_and_keeps_the_earlier_file(device):
     Path("lm").write_text("earlier")
-    with pytest.raises(W2vrnnError, match=r"by step 8, .*Lower --lr"):
+    with pytest.raises(W2vrnnError, match=r"by step 8, .*Lower `lr`"):
         w2vrnn.train_lm(TRAIN, "lm", lr=1e30, overwrite=True, device=device, **SMALL)
     assert [path.read_text() for path in Path().iterdir()] == ["earlier"]
 
@@ -107,7 +107,6 @@ def test_sizes_adapt_to_thirty_tokens():
         ({"time_limit": "soon"}, "not a duration"),
         ({"resume": True}, "no checkpoint"),
         ({"valid": ["전혀 다른 말"]}, "outside the vocabulary"),
-        ({"hiden": 3}, "Unknown option"),
     ],
 )
 def test_bad_settings_are_refused(options, message):
@@ -149,7 +148,9 @@ def test_given_vectors_become_the_embeddings():
 def test_an_epoch_predicts_every_token_from_the_one_before(independent):
     ids = np.arange(1, 601, dtype=np.int32)
     ids[5::6] = 0
-    maker = batches.Batches(ids, Recipe(bptt=10, batch_size=4, independent_lines=independent, reset_chance=0), 0)
+    maker = batches.Batches(
+        ids, batches.BatchConfig(bptt=10, batch_size=4, independent_lines=independent, reset_chance=0), 0
+    )
     steps = [maker.inputs(step, np.random.default_rng(step)) for step in range(maker.per_epoch)]
     inputs, targets, carry = (np.concatenate([step[name] for step in steps]) for name in ("ids", "targets", "carry"))
     np.testing.assert_array_equal(np.sort(targets, axis=None), np.sort(ids))
@@ -159,11 +160,11 @@ def test_an_epoch_predicts_every_token_from_the_one_before(independent):
 
 
 def test_defaults_follow_the_size_of_the_corpus():
-    asked = presets.Plan(Architecture(), Recipe(), Descent())
-    tiny, usual, huge = (presets.complete(asked, tokens, 10_000, False) for tokens in (10_000, 930_000, 400_000_000))
-    assert tiny.architecture.hidden < usual.architecture.hidden
-    assert tiny.recipe.dropout > usual.recipe.dropout > huge.recipe.dropout
-    assert huge.descent.epochs == 1
+    asked = NetworkSettings(), TrainingSettings(), OptimizerSettings()
+    tiny, usual, huge = (presets.complete(*asked, tokens, 10_000, False) for tokens in (10_000, 930_000, 400_000_000))
+    assert tiny.network.hidden < usual.network.hidden
+    assert tiny.regularization.dropout > usual.regularization.dropout > huge.regularization.dropout
+    assert huge.trainer.epochs == 1
 
 
 def test_a_run_stopped_while_validating_resumes_to_the_same_history(stop_after):

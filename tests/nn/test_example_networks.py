@@ -7,11 +7,10 @@ from w2vrnn.classifier.examples import Bags, Sequences
 from w2vrnn.classifier.network import BagNetwork, RecurrentNetwork
 from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.compute.backends import backend
+from w2vrnn.nn.encoder import EncoderConfig
 from w2vrnn.nn.examples import by_length
 from w2vrnn.nn.layers import dropout_seeds
-from w2vrnn.nn.settings import Encoding
-from w2vrnn.seq2seq.network import Network
-from w2vrnn.seq2seq.settings import Seq2seqSettings
+from w2vrnn.seq2seq.network import EncoderDecoder, Seq2seqConfig
 from w2vrnn.seq2seq.training import PairExamples
 from w2vrnn.settings import RunSettings
 
@@ -22,16 +21,18 @@ NUMBERS, CLASSES = [rng.standard_normal((len(ids), 2), np.float32) for ids in ID
 
 
 def seq2seq(**options):
-    return Network(Seq2seqSettings(**SIZES | options), 6, 6), PairExamples(IDS, OTHERS, options.get("reverse", False))
+    return EncoderDecoder(Seq2seqConfig(**SIZES | options), 6, 6), PairExamples(
+        IDS, OTHERS, options.get("reverse", False)
+    )
 
 
 CASES = {
-    "two-way": lambda: (RecurrentNetwork(Encoding(**SIZES | {"layers": 2}), 6, 3), Sequences(IDS, CLASSES)),
+    "two-way": lambda: (RecurrentNetwork(EncoderConfig(**SIZES | {"layers": 2}), 6, 3), Sequences(IDS, CLASSES)),
     "numbers": lambda: (
-        RecurrentNetwork(Encoding(**SIZES | {"cell": "gru"}, two_way=False), 0, 2, squared=True),
+        RecurrentNetwork(EncoderConfig(**SIZES | {"cell": "gru"}, two_way=False), 0, 2, squared=True),
         Sequences(NUMBERS, NUMBERS[2]),
     ),
-    "bag": lambda: (BagNetwork(Encoding(**SIZES), 6, 3), Bags(IDS, CLASSES)),
+    "bag": lambda: (BagNetwork(EncoderConfig(**SIZES), 6, 3), Bags(IDS, CLASSES)),
     "plain": lambda: seq2seq(attention="none", two_way=False, tie=False),
     "peeky": lambda: seq2seq(attention="none", peeky=True, reverse=True, tie=False, cell="gru", layers=2),
     "dot": lambda: seq2seq(attention="dot", tie=True),

@@ -53,7 +53,7 @@ def test_every_form_reads_as_the_clean_file(monkeypatch, block, data, name):
 
 def test_cp949_is_named_with_its_line_and_then_read():
     data = b"one\r\ntwo\r\n" + bytes.fromhex("C7 D1 B1 B9 BE EE")
-    with pytest.raises(W2vrnnError, match=r"c\.txt, line 3.*--encoding cp949"):
+    with pytest.raises(W2vrnnError, match=r"c\.txt, line 3.*encoding='cp949'"):
         read(data)
     assert read(data, encoding="cp949") == "one\ntwo\n한국어\n"
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from w2vrnn.classifier.network import BagBatch, SequenceBatch
 from w2vrnn.compute.memory import round_up
 from w2vrnn.embeddings import subwords
 from w2vrnn.nn.encoder import layout
@@ -36,7 +37,7 @@ class Sequences:
 
     def batch(self, rows: np.ndarray, multiple: int) -> Batch:
         ids, lengths = padded([self.items[row] for row in rows], multiple)
-        inputs = {"ids": ids, "targets": self.targets[rows], **layout(lengths, len(ids))}
+        inputs: SequenceBatch = {"ids": ids, "targets": self.targets[rows], **layout(lengths, len(ids))}
         return Batch(inputs, len(rows), ids.ravel() if ids.ndim == 2 else None)
 
 
@@ -53,7 +54,7 @@ class Bags(Sequences):
         total = max(int(sizes.sum()), 1)
         spare = round_up(total, 1 << max(total.bit_length() - 3, 0) if multiple > 1 else 1) - sizes.sum()
         weights = np.append(np.maximum(sizes, 1) ** -0.5, 0).astype(np.float32)
-        inputs = {
+        inputs: BagBatch = {
             "ids": np.concatenate([*bags, np.zeros(spare, np.int32)]),
             "owners": np.repeat(np.append(np.arange(len(rows)), 0).astype(np.int32), [*sizes, spare]),
             "weights": np.repeat(weights, [*sizes, spare])[:, None],

@@ -3,41 +3,41 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from w2vrnn.classifier import examples, reports
-from w2vrnn.classifier.network import BagNetwork, Network, RecurrentNetwork
+from w2vrnn.classifier.network import BagNetwork, ClassifierConfig, ClassifierNetwork, RecurrentNetwork
 from w2vrnn.classifier.reports import Report
-from w2vrnn.classifier.settings import ClassifierSettings
 from w2vrnn.compute.arrays import ArrayOps
-from w2vrnn.compute.backends import as_asked, backend
+from w2vrnn.compute.backends import for_use
 from w2vrnn.compute.threads import per_thread
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.nn.decoding import log_softmax
 from w2vrnn.nn.examples import by_length
 from w2vrnn.progress import log
-from w2vrnn.settings import RunSettings, split_options
+from w2vrnn.settings import UseSettings, documented
 from w2vrnn.storage import model_file
+from w2vrnn.storage.model_file import Model, Stored
 from w2vrnn.storage.paths import FilePath
-from w2vrnn.text.codec import Codec, Stored, restore_tokenizer, store_tokenizer
+from w2vrnn.text.codec import Codec, restore_tokenizer, store_tokenizer
 from w2vrnn.text.reading import labels, markup, sources
 from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.sequences import ForeignLines, LineEncoder
-from w2vrnn.text.settings import ReadSettings
+from w2vrnn.text.settings import Columns, ReadSettings
 from w2vrnn.text.tokenizers import Tokenizer
 
-KIND = "classifier"
 MOST_TOKENS, MOST_CHARACTERS = 10_000, 1_000_000  # that the recurrent network reads of a text
 BATCH_SIZE = 128
 PROBABILITIES_AT_ONCE, CHARACTERS_AT_ONCE = 1 << 22, 1 << 21
 
 
-def outputs(network: Network, ops: ArrayOps, data: examples.Sequences) -> np.ndarray:
+def outputs(network: ClassifierNetwork, ops: ArrayOps, data: examples.Sequences) -> np.ndarray:
     """The network's (examples, classes) outputs, in the examples' order."""
     ops = ops.workspace
-    step = ops.replayed(lambda inputs: network.outputs(ops, inputs))
+    step = ops.replayed(partial(network.outputs, ops))
     result = np.empty((len(data.items), network.head.bias.shape[0]), np.float32)
     for rows in by_length(data.lengths, BATCH_SIZE) if len(data.items) else ():
         result[rows] = ops.to_host(step(data.batch(rows, ops.step_multiple).inputs))
@@ -88,8 +88,8 @@ class BagReader:
         return metadata, tensors | {"buckets": self.buckets}
 
 
-def build_network(settings: ClassifierSettings, words: int, classes: int) -> Network:
-    return (BagNetwork if settings.arch == "bow" else RecurrentNetwork)(settings, words, classes)
+def build_network(config: ClassifierConfig, words: int, classes: int) -> ClassifierNetwork:
+    return (BagNetwork if config.arch == "bow" else RecurrentNetwork)(config, words, classes)
 
 
 class Answer(NamedTuple):
@@ -98,10 +98,12 @@ class Answer(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Classifier:
+class Classifier(Model):
+    kind = "classifier"
+
     labels: list[str]
     reader: TokenReader | BagReader
-    network: Network
+    network: ClassifierNetwork
     ops: ArrayOps
     details: dict[str, Any]
 
@@ -142,41 +144,49 @@ class Classifier:
             log.warning("Training never saw these labels, so their examples count as wrong: %s", ", ".join(unseen[:10]))
         return report
 
-    def save(self, path: FilePath, overwrite: bool = False) -> None:
+    def stored(self) -> Stored:
         metadata, tensors = self.reader.stored()
-        model_file.save(
-            path,
-            KIND,
-            metadata | {"labels": self.labels} | self.details,
-            tensors | self.network.parameters.on_host(self.ops),
-            overwrite,
-        )
+        metadata |= {"config": self.network.config.as_dict(), "labels": self.labels} | self.details
+        return metadata, tensors | self.network.parameters.on_host(self.ops)
 
 
-def load_classifier(path: FilePath, **options: Any) -> Classifier:
-    """Options: `threads` and `device`."""
-    ops = backend(split_options(options, RunSettings)[0], frozen=True)
-    file = model_file.load(path, KIND)
-    settings = file.settings(ClassifierSettings, optional=("embeddings", "init_from", "label_column"))
+@documented(UseSettings)
+def load_classifier(
+    path: FilePath, *, threads: int | None = None, device: str | None = None, precision: str | None = None
+) -> Classifier:
+    """Reads a text classifier."""
+    ops = for_use(UseSettings.take(locals()))
+    file = model_file.load(path, Classifier.kind)
+    config = file.config(ClassifierConfig)
     with file.reading():
         names, reader = [str(label) for label in file.metadata["labels"]], None
-        if settings.arch == "bow":
+        if config.arch == "bow":
             reader = BagReader(restore_tokenizer(file), file.tensor("buckets", (None,), np.int32))
         chosen = reader or TokenReader(Codec.restore(file))
         if not (names and chosen.size):
             raise file.damaged("it has no labels or no features")
-    network = build_network(settings, chosen.size, len(names))
+    network = build_network(config, chosen.size, len(names))
     network.parameters.load(ops, file)
     return Classifier(names, chosen, network, ops, file.details())
 
 
-def classify(model: Classifier | FilePath, text: Source, **options: Any) -> Iterator[Answer]:
-    """Each line's likeliest label, in order; `__label__` tokens are ignored. Options: `ReadSettings`, `RunSettings`."""
-    reading, run = split_options(options, ReadSettings, RunSettings)
+@documented(ReadSettings, UseSettings)
+def classify(
+    model: Classifier | FilePath,
+    text: Source,
+    *,
+    encoding: str = ReadSettings.encoding,
+    text_column: Columns | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+) -> Iterator[Answer]:
+    """Each line's likeliest label, in order. `__label__` tokens are ignored."""
+    reading, use = ReadSettings.take(locals()), UseSettings.take(locals())
     if isinstance(model, Classifier):
-        opened = dataclasses.replace(model, ops=as_asked(model.ops, options))
+        opened = dataclasses.replace(model, ops=for_use(use, model.ops))
     else:
-        opened = load_classifier(model, **vars(run))
+        opened = load_classifier(model, **vars(use))
 
     def answers() -> Iterator[Answer]:
         foreign = ForeignLines()

@@ -14,19 +14,27 @@ from w2vrnn.classifier.examples import Sequences
 from w2vrnn.classifier.model import outputs
 from w2vrnn.classifier.network import RecurrentNetwork
 from w2vrnn.compute.arrays import ArrayOps
-from w2vrnn.compute.backends import backend
+from w2vrnn.compute.backends import for_use
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.nn import tasks
 from w2vrnn.nn.decoding import log_softmax
+from w2vrnn.nn.encoder import EncoderConfig
 from w2vrnn.nn.examples import ExampleJob
-from w2vrnn.nn.settings import Descent, Encoding
+from w2vrnn.nn.settings import EncoderSettings, OptimizerSettings
 from w2vrnn.nn.tasks import Splits, Task
-from w2vrnn.settings import CheckpointSettings, RunSettings, inherit, split_options
+from w2vrnn.settings import (
+    CheckpointSettings,
+    OutputSettings,
+    RunSettings,
+    UseSettings,
+    documented,
+    inherit,
+)
 from w2vrnn.storage import model_file
+from w2vrnn.storage.model_file import Model, Stored
 from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.reading import labels
 
-KIND = "sequences"
 DEFAULTS = {"hidden": 32, "dropout": 0.0, "lr": 0.005, "weight_decay": 0.01, "batch_size": 32, "epochs": 10}
 
 
@@ -49,8 +57,8 @@ def _arrays(sequences: Sequence[ArrayLike], features: int | None = None) -> list
 
 def _scaling(values: np.ndarray) -> np.ndarray:
     """Returns [mean, standard deviation] for each column."""
-    deviations = values.std(axis=0)
-    return np.stack([values.mean(axis=0), np.where(deviations > 0, deviations, 1)])
+    stds = values.std(axis=0)
+    return np.stack([values.mean(axis=0), np.where(stds > 0, stds, 1)])
 
 
 def _scaled(values: np.ndarray, scaling: np.ndarray) -> np.ndarray:
@@ -74,8 +82,10 @@ class Score(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SequenceModel:
+class SequenceModel(Model):
     """It has `classes`, or predicts numbers if that is empty. Inputs and numbers are standardised inside."""
+
+    kind = "sequences"
 
     network: RecurrentNetwork
     ops: ArrayOps
@@ -117,33 +127,31 @@ class SequenceModel:
             return np.array(self.classes)[found.argmax(axis=1)]
         return found.reshape(-1, *self.target_scaling.shape[1:]) * self.target_scaling[1] + self.target_scaling[0]
 
-    def save(self, path: FilePath, overwrite: bool = False) -> None:
+    def stored(self) -> Stored:
+        metadata = {"config": self.network.config.as_dict(), "classes": self.classes} | self.details
         tensors = {"input_scaling": self.input_scaling, "target_scaling": self.target_scaling}
-        model_file.save(
-            path,
-            KIND,
-            {"classes": self.classes} | self.details,
-            tensors | self.network.parameters.on_host(self.ops),
-            overwrite,
-        )
+        return metadata, tensors | self.network.parameters.on_host(self.ops)
 
 
-def _network(settings: Encoding, classes: list[Any], target_scaling: np.ndarray) -> RecurrentNetwork:
-    return RecurrentNetwork(settings, 0, len(classes) or target_scaling[0].size, squared=not classes)
+def _network(config: EncoderConfig, classes: list[Any], target_scaling: np.ndarray) -> RecurrentNetwork:
+    return RecurrentNetwork(config, 0, len(classes) or target_scaling[0].size, squared=not classes)
 
 
-def load_sequence_model(path: FilePath, **options: Any) -> SequenceModel:
-    """Options: `threads` and `device`."""
-    ops = backend(split_options(options, RunSettings)[0], frozen=True)
-    file = model_file.load(path, KIND)
-    settings = file.settings(Encoding)
+@documented(UseSettings)
+def load_sequence_model(
+    path: FilePath, *, threads: int | None = None, device: str | None = None, precision: str | None = None
+) -> SequenceModel:
+    """Reads a model of numeric sequences."""
+    ops = for_use(UseSettings.take(locals()))
+    file = model_file.load(path, SequenceModel.kind)
+    config = file.config(EncoderConfig)
     with file.reading():
-        classes = file.metadata["classes"]
-        target_scaling = file.finite("target_scaling", (2, *file.tensors["target_scaling"].shape[1:2]), np.float64)
-    input_scaling = file.finite("input_scaling", (2, settings.dim), np.float64)
+        classes, columns = file.metadata["classes"], file.entries["target_scaling"].unverified.shape[1:2]
+    target_scaling = file.finite("target_scaling", (2, *columns), np.float64)
+    input_scaling = file.finite("input_scaling", (2, config.dim), np.float64)
     if not (isinstance(classes, list) and target_scaling.size and input_scaling[1].all()):
         raise file.damaged("its classes or its scaling are malformed")
-    network = _network(settings, classes, target_scaling)
+    network = _network(config, classes, target_scaling)
     network.parameters.load(ops, file)
     return SequenceModel(network, ops, classes, input_scaling, target_scaling, file.details())
 
@@ -151,7 +159,7 @@ def load_sequence_model(path: FilePath, **options: Any) -> SequenceModel:
 class SequenceTask(Task[Example, SequenceModel]):
     hopeless_loss = 1e12  # an outlier's squared error can be huge
 
-    def __init__(self, given: list[Data | None], has_classes: bool, settings: Encoding) -> None:
+    def __init__(self, given: list[Data | None], has_classes: bool, settings: EncoderSettings) -> None:
         """`given` has the training, validation and test data."""
         self.given, self.has_classes, self.settings = given, has_classes, settings
         self.classes: list[Any] = []
@@ -216,8 +224,8 @@ class SequenceTask(Task[Example, SequenceModel]):
     def defaults(self, train: Sequences) -> dict[str, Any]:
         return DEFAULTS
 
-    def network(self, settings: Encoding) -> RecurrentNetwork:
-        return _network(settings, self.classes, self.target_scaling)
+    def network(self, settings: dict[str, Any]) -> RecurrentNetwork:
+        return _network(EncoderConfig.take(settings), self.classes, self.target_scaling)
 
     def closing_size(self, splits: Splits[Example], job: ExampleJob) -> float:
         return len(splits.valid) + len(splits.test)
@@ -229,21 +237,23 @@ class SequenceTask(Task[Example, SequenceModel]):
     def initial_weights(self, network: RecurrentNetwork, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return network.initial_weights(rng)
 
-    def model(
-        self, network: RecurrentNetwork, ops: ArrayOps, details: dict[str, Any], splits: Splits[Example]
-    ) -> SequenceModel:
-        model = SequenceModel(network, ops, self.classes, self.input_scaling, self.target_scaling, details)
+    def model(self, network: RecurrentNetwork, ops: ArrayOps, details: dict[str, Any]) -> SequenceModel:
+        return SequenceModel(network, ops, self.classes, self.input_scaling, self.target_scaling, details)
+
+    def figures(self, model: SequenceModel, splits: Splits[Example]) -> dict[str, float]:
+        figures = {}
         for role, examples in ("valid", splits.valid), ("test", splits.test):
             if examples:
                 sequences, targets = zip(*examples)
                 found = model.predict(sequences)
                 if self.classes:
-                    details["training"][f"{role}_accuracy"] = float(np.mean(found == np.array(targets)))
+                    figures[f"{role}_accuracy"] = float(np.mean(found == np.array(targets)))
                 else:
-                    details["training"][f"{role}_mean_absolute_error"] = float(np.abs(found - targets).mean())
-        return model
+                    figures[f"{role}_mean_absolute_error"] = float(np.abs(found - targets).mean())
+        return figures
 
 
+@documented(EncoderSettings, OptimizerSettings, CheckpointSettings, OutputSettings, RunSettings)
 def train_sequence_model(
     sequences: Sequence[ArrayLike],
     targets: ArrayLike,
@@ -252,15 +262,34 @@ def train_sequence_model(
     classes: bool,
     valid: Data | None = None,
     test: Data | None = None,
-    overwrite: bool = False,
-    **options: Any,
+    preset: str = EncoderSettings.preset,
+    cell: str | None = None,
+    layers: int | None = None,
+    hidden: int | None = None,
+    dim: int | None = None,
+    two_way: bool = EncoderSettings.two_way,
+    dropout: float | None = None,
+    batch_size: int | None = None,
+    optimizer: str = OptimizerSettings.optimizer,
+    lr: float | None = None,
+    momentum: float = OptimizerSettings.momentum,
+    weight_decay: float | None = None,
+    clip: float = OptimizerSettings.clip,
+    precision: str = OptimizerSettings.precision,
+    epochs: float | None = None,
+    max_steps: int | None = None,
+    time_limit: str | None = None,
+    checkpoint_every: str = CheckpointSettings.checkpoint_every,
+    resume: bool = CheckpointSettings.resume,
+    overwrite: bool = OutputSettings.overwrite,
+    threads: int | None = None,
+    seed: int = RunSettings.seed,
+    device: str = RunSettings.device,
 ) -> SequenceModel:
     """Learns a target for each (time, features) array: one of some `classes`, or else a number or a row of them.
 
     `valid` and `test` are each a tuple of sequences and targets.
-    Options: `Encoding`, `Descent`, `CheckpointSettings` and `RunSettings`.
     """
-    began = time.perf_counter()
-    settings, descent, saving, run = split_options(options, Encoding, Descent, CheckpointSettings, RunSettings)
-    task = SequenceTask([(sequences, targets), valid, test], classes, settings)
-    return tasks.train(task, output, overwrite, descent, saving, run, began).model
+    arguments, began = locals(), time.perf_counter()
+    task = SequenceTask([(sequences, targets), valid, test], classes, EncoderSettings.take(arguments))
+    return tasks.train(task, arguments, began).model

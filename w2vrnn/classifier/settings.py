@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from w2vrnn.nn.settings import Encoding
+from w2vrnn.nn.settings import EncoderSettings
 from w2vrnn.settings import setting
 
 
 @dataclass(frozen=True)
-class ClassifierSettings(Encoding):
+class ClassifierSettings(EncoderSettings):
     arch: str = setting(
         "rnn", "A recurrent encoder, or the much faster bag of words and n-grams.", choices=("rnn", "bow")
     )

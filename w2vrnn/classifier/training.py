@@ -10,33 +10,30 @@ import numpy as np
 
 from w2vrnn.classifier import examples
 from w2vrnn.classifier.model import BagReader, Classifier, TokenReader, build_network
-from w2vrnn.classifier.network import Network
+from w2vrnn.classifier.network import ClassifierConfig, ClassifierNetwork
 from w2vrnn.classifier.reports import Report
 from w2vrnn.classifier.settings import ClassifierSettings
 from w2vrnn.compute.arrays import ArrayOps
-from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.errors import SettingsError, W2vrnnError
-from w2vrnn.lm import recurrent, starting
-from w2vrnn.lm.settings import Architecture
+from w2vrnn.lm.starting import Start
 from w2vrnn.nn import tasks
 from w2vrnn.nn.examples import ExampleJob
-from w2vrnn.nn.settings import Descent
+from w2vrnn.nn.settings import OptimizerSettings
 from w2vrnn.nn.tasks import Splits, TextTask
 from w2vrnn.progress import log
-from w2vrnn.settings import CheckpointSettings, RunSettings, inherit, split_options
-from w2vrnn.storage import model_file, outputs
+from w2vrnn.settings import CheckpointSettings, OutputSettings, RunSettings, documented
+from w2vrnn.storage import outputs
 from w2vrnn.storage.paths import FilePath
 from w2vrnn.text import datasets, prepare, purposes, sequences
-from w2vrnn.text.codec import Codec
 from w2vrnn.text.reading import labels, sources
 from w2vrnn.text.reading.columns import Chooser
 from w2vrnn.text.reading.examples import Example, Pairs, read_labelled
-from w2vrnn.text.settings import TextSettings
+from w2vrnn.text.settings import Columns, TextSettings
 from w2vrnn.text.tokenizers import Tokenizer, WordTokenizer
 
-MOST_LABELS = 10_000
+MOST_LABELS, MOST_VECTORS = 10_000, 50_000
 TOTALS = "", "total", "합계"
-VECTOR_DEVIATION = 0.3  # large beside the learning rate, so that few examples change the vectors little
+VECTOR_STD = 0.3  # large beside the learning rate, so that few examples change the vectors little
 
 
 def _defaults(settings: ClassifierSettings, count: int, classes: int) -> dict[str, Any]:
@@ -56,40 +53,6 @@ def _defaults(settings: ClassifierSettings, count: int, classes: int) -> dict[st
     return rnn | {"hidden": 64, "dropout": 0.5, "lr": 0.005, "batch_size": 32, "epochs": epochs}
 
 
-class _Start:
-    """The word vectors or language model that the settings name."""
-
-    def __init__(self, settings: ClassifierSettings) -> None:
-        if (settings.embeddings and settings.init_from) or (
-            settings.arch == "bow" and (settings.embeddings or settings.init_from)
-        ):
-            raise SettingsError("Give at most one of --embeddings and --init-from, and only with --arch rnn.")
-        self.settings = settings
-        self.vectors = load_vectors(settings.embeddings) if settings.embeddings else None
-        self.base: prepare.Base | None = None
-        self.weights: dict[str, np.ndarray] = {}
-        if self.vectors:
-            self.settings = inherit(settings, {"dim": self.vectors.dim}, str(settings.embeddings))
-            self.base = self.vectors.trained_tokenizer, self.vectors.words[:50_000]
-        if settings.init_from:
-            file = model_file.load(settings.init_from, recurrent.RecurrentModel.kind)
-            architecture, codec = file.settings(Architecture), Codec.restore(file)
-            self.settings = inherit(
-                settings,
-                {name: value for name, value in vars(architecture).items() if name != "tie"},
-                settings.init_from,
-            )
-            self.base = (codec.tokenizer, codec.vocabulary.words)
-            self.weights = recurrent.read_weights(file, codec)
-
-    def apply(self, weights: dict[str, np.ndarray], codec: Codec) -> None:
-        if self.vectors:
-            starting.copy_vectors(self.vectors, codec, codec.vocabulary.counts, weights["embedding"], VECTOR_DEVIATION)
-        elif self.base:
-            weights["embedding"][[codec.vocabulary.index[word] for word in self.base[1]]] = self.weights["embedding"]
-            weights |= {name: array for name, array in self.weights.items() if name.startswith("layers.")}
-
-
 def _classes(train: Sequence[Example]) -> dict[str, str]:
     """Each class's meaning and its label, in the order of the labels."""
     spellings = labels.spellings(example.answer for example in train)
@@ -97,7 +60,7 @@ def _classes(train: Sequence[Example]) -> dict[str, str]:
     if not 2 <= len(classes) <= MOST_LABELS or (len(classes) > 20 and len(classes) > len(train) / 2):
         raise W2vrnnError(
             f"The {len(train):,} examples have {len(classes):,} different labels, such as {train[0].answer[:30]!r}. "
-            f"A classifier takes 2 to {MOST_LABELS:,}, each with several examples. Check --label-column."
+            f"A classifier takes 2 to {MOST_LABELS:,}, each with several examples. Check `label_column`."
         )
     counts = Counter(example.answer for example in train)
     if others := [label for label in counts if label.strip() != classes[labels.meaning(label)]]:
@@ -118,11 +81,13 @@ class ClassifierTask(TextTask[Classifier]):
     def __init__(self, given: list[Pairs | None], settings: ClassifierSettings, text: TextSettings) -> None:
         """`given` has the training, validation and test data."""
         if (given[0] is None) == (text.dataset is None):
-            raise SettingsError("Give either a file of labelled examples or --dataset (nsmc or sst2).")
+            raise SettingsError("Give either a file of labelled examples or `dataset` (nsmc or sst2).")
         if settings.arch == "bow" and (text.tokenizer not in ("auto", "word", "space") or text.vocab or text.max_vocab):
             raise SettingsError(
-                "--arch bow hashes its features: it takes only the word and space tokenisers, and no vocabulary."
+                "`arch='bow'` hashes its features: it takes only the word and space tokenisers, and no vocabulary."
             )
+        if settings.arch == "bow" and (settings.embeddings or settings.init_from):
+            raise SettingsError("`embeddings` and `init_from` work only with `arch='rnn'`.")
         self.given, self.settings, self.text = given, settings, text
 
     def input_files(self) -> Iterable[outputs.Input]:
@@ -130,8 +95,8 @@ class ClassifierTask(TextTask[Classifier]):
         return sources.named_files(self.text, *self.given, *starts)
 
     def read(self) -> Splits[Example]:
-        self.start = _Start(self.settings)
-        self.settings, given = self.start.settings, self.given
+        self.start = Start(self.settings.embeddings, self.settings.init_from)
+        self.settings, given = self.start.with_sizes(self.settings), self.given
         if self.text.dataset:
             dataset = datasets.find(self.text.dataset)
             if not dataset.labels:
@@ -164,13 +129,18 @@ class ClassifierTask(TextTask[Classifier]):
         lost = ~np.isin(targets, targets[train])
         return np.union1d(train, np.flatnonzero(lost)), valid[~lost[valid]]
 
+    def _base(self) -> prepare.Base | None:
+        if self.start.codec:
+            return self.start.codec.tokenizer, self.start.codec.vocabulary.words
+        if self.start.vectors:
+            return self.start.vectors.trained_tokenizer, self.start.vectors.words[:MOST_VECTORS]
+        return None
+
     def learn_encoding(self, splits: Splits[Example]) -> examples.Sequences:
         log.info("%s examples of %d labels.", f"{len(splits.train):,}", len(self.classes))
         texts, text = [example.text for example in splits.train], self.text
         if self.settings.arch != "bow":
-            self.reader = TokenReader(
-                sequences.learn_vocabulary(texts, text, purposes.CLASSIFIER, self.start.base).codec
-            )
+            self.reader = TokenReader(sequences.learn_vocabulary(texts, text, purposes.CLASSIFIER, self._base()).codec)
             return self.encode(splits.train)
         tokenizer = (Tokenizer if text.tokenizer == "space" else WordTokenizer)(text.lowercase is not False)
         bags = examples.hashed_bags(texts, tokenizer)
@@ -189,20 +159,22 @@ class ClassifierTask(TextTask[Classifier]):
     def defaults(self, train: examples.Sequences) -> dict[str, Any]:
         return _defaults(self.settings, train.size, len(self.classes))
 
-    def network(self, settings: ClassifierSettings) -> Network:
-        return build_network(settings, self.reader.size, len(self.classes))
+    def network(self, settings: dict[str, Any]) -> ClassifierNetwork:
+        return build_network(ClassifierConfig.take(settings), self.reader.size, len(self.classes))
 
     def closing_size(self, splits: Splits[Example], job: ExampleJob) -> float:
         reading = 10 if self.settings.arch == "bow" else 1.5  # the report starts from the texts
         return reading * (job.valid_size + len(splits.test))
 
-    def initial_weights(self, network: Network, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def initial_weights(self, network: ClassifierNetwork, rng: np.random.Generator) -> dict[str, np.ndarray]:
         weights = network.initial_weights(rng)
         if isinstance(self.reader, TokenReader):
-            self.start.apply(weights, self.reader.codec)
+            codec = self.reader.codec
+            names = [name for name in weights if name.startswith(("embedding", "layers."))]
+            self.start.copy_into(weights, names, codec, codec.vocabulary.counts, VECTOR_STD)
         return weights
 
-    def model(self, network: Network, ops: ArrayOps, details: dict[str, Any], splits: Splits[Example]) -> Classifier:
+    def model(self, network: ClassifierNetwork, ops: ArrayOps, details: dict[str, Any]) -> Classifier:
         return Classifier(list(self.classes.values()), self.reader, network, ops, details)
 
 
@@ -217,25 +189,64 @@ class TrainedClassifier:
     seconds: float
 
 
+@documented(
+    ClassifierSettings,
+    OptimizerSettings,
+    CheckpointSettings,
+    OutputSettings,
+    TextSettings,
+    RunSettings,
+    shown=purposes.CLASSIFIER.shown(),
+)
 def train_classifier(
     data: Pairs | None = None,
     output: FilePath | None = None,
     *,
     valid: Pairs | None = None,
     test: Pairs | None = None,
-    overwrite: bool = False,
-    **options: Any,
+    preset: str = ClassifierSettings.preset,
+    cell: str | None = None,
+    layers: int | None = None,
+    hidden: int | None = None,
+    dim: int | None = None,
+    two_way: bool = ClassifierSettings.two_way,
+    dropout: float | None = None,
+    batch_size: int | None = None,
+    arch: str = ClassifierSettings.arch,
+    embeddings: FilePath | None = None,
+    init_from: FilePath | None = None,
+    label_column: str | None = None,
+    optimizer: str = OptimizerSettings.optimizer,
+    lr: float | None = None,
+    momentum: float = OptimizerSettings.momentum,
+    weight_decay: float | None = None,
+    clip: float = OptimizerSettings.clip,
+    precision: str = OptimizerSettings.precision,
+    epochs: float | None = None,
+    max_steps: int | None = None,
+    time_limit: str | None = None,
+    checkpoint_every: str = CheckpointSettings.checkpoint_every,
+    resume: bool = CheckpointSettings.resume,
+    overwrite: bool = OutputSettings.overwrite,
+    encoding: str = TextSettings.encoding,
+    text_column: Columns | None = None,
+    dataset: str | None = None,
+    tokenizer: str = TextSettings.tokenizer,
+    lowercase: bool | None = None,
+    min_count: int | None = None,
+    max_vocab: int | None = None,
+    vocab: FilePath | None = None,
+    threads: int | None = None,
+    seed: int = RunSettings.seed,
+    device: str = RunSettings.device,
 ) -> TrainedClassifier:
     """Trains on a file or on (text, label) pairs, and saves to `output` if that is given.
 
-    Options: `ClassifierSettings`, `Descent`, `TextSettings`, `CheckpointSettings` and `RunSettings`.
+    The weights that do best on `valid`, or on a held-out 5%, are kept. Any `test` examples are reported on at the end.
     """
-    began = time.perf_counter()
-    settings, descent, text, saving, run = split_options(
-        options, ClassifierSettings, Descent, TextSettings, CheckpointSettings, RunSettings
-    )
-    task = ClassifierTask([data, valid, test], settings, text)
-    trained = tasks.train(task, output, overwrite, descent, saving, run, began)
+    arguments, began = locals(), time.perf_counter()
+    task = ClassifierTask([data, valid, test], ClassifierSettings.take(arguments), TextSettings.take(arguments))
+    trained = tasks.train(task, arguments, began)
     model, splits = trained.model, trained.splits
     measured = model.evaluate(splits.measured)
     return TrainedClassifier(

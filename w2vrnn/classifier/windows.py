@@ -37,8 +37,8 @@ class Overlaps:
         firsts, usual_length = np.cumsum(lengths) - lengths, int(np.median(lengths))
         steps = _step_numbers(np.concatenate(arrays))
         hashes = RunHashes(steps)
-        chance = float(np.square(np.bincount(steps) / len(steps)).sum())  # that two steps are equal
-        beyond_chance = math.ceil(math.log(100 * len(steps)) / max(-math.log(chance), 1e-9))
+        p_equal = float(np.square(np.bincount(steps) / len(steps)).sum())  # that two steps are equal
+        beyond_chance = math.ceil(math.log(100 * len(steps)) / max(-math.log(p_equal), 1e-9))
         run_length = max(beyond_chance, usual_length // 2)
         self.hops = math.ceil(usual_length / (usual_length - run_length)) if run_length < usual_length else 1
         """That it takes to reach every window that shares a step."""

@@ -17,8 +17,8 @@ from w2vrnn.cli.options import (
     text_argument,
 )
 from w2vrnn.cli.output import json_line, padded, print_json, print_lines
-from w2vrnn.nn.settings import Descent
-from w2vrnn.settings import CheckpointSettings, RunSettings
+from w2vrnn.nn.settings import OptimizerSettings
+from w2vrnn.settings import CheckpointSettings, RunSettings, UseSettings
 from w2vrnn.text import purposes
 from w2vrnn.text.settings import ReadSettings, TextSettings
 
@@ -54,7 +54,7 @@ def _as_json(report: "Report") -> dict[str, Any]:
 @file_option("--test", callback=as_paths, help="Examples to report on, at the end.")
 @settings_options(
     ClassifierSettings,
-    Descent,
+    OptimizerSettings,
     CheckpointSettings,
     TextSettings,
     RunSettings,
@@ -88,7 +88,7 @@ def train_classifier(as_json: bool, **options: Any) -> None:
 @click.command()
 @text_argument(required=True)
 @model_option("classifier")
-@settings_options(ReadSettings, RunSettings, without=["seed"])
+@settings_options(ReadSettings, UseSettings)
 @report_options
 def classify(as_json: bool, **options: Any) -> None:
     """\b

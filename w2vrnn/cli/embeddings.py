@@ -172,7 +172,8 @@ def embed(text: Any, model: str, as_json: bool, **reading: Any) -> None:
         empty = 0
         for line in (line for lines in sources.line_batches(text, ReadSettings(**reading)) for line in lines.texts):
             values = vectors.embed(line).tolist()
-            empty += bool(line.strip()) and not any(values)
+            if line.strip() and not any(values):
+                empty += 1
             yield json_line({"vector": values}) if as_json else template % tuple(values)
         if empty:
             log.warning("%d lines had no known word, and got zeros.", empty)

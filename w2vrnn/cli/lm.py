@@ -15,7 +15,6 @@ from w2vrnn.cli.options import (
     file_option,
     model_option,
     output_options,
-    precision_option,
     prints_results,
     report_options,
     settings_options,
@@ -23,10 +22,10 @@ from w2vrnn.cli.options import (
     typed_text,
 )
 from w2vrnn.cli.output import print_json, print_ranking
-from w2vrnn.lm.settings import Architecture, Recipe, Writing
+from w2vrnn.lm.settings import NetworkSettings, SamplingSettings, TrainingSettings
 from w2vrnn.ngram.settings import NgramSettings
-from w2vrnn.nn.settings import Descent, Search
-from w2vrnn.settings import CheckpointSettings, ClusterSettings, RunSettings
+from w2vrnn.nn.settings import DecodingSettings, OptimizerSettings
+from w2vrnn.settings import CheckpointSettings, ClusterSettings, RunSettings, ThreadSettings, UseSettings
 from w2vrnn.text import purposes
 from w2vrnn.text.settings import TextSettings
 
@@ -37,9 +36,9 @@ from w2vrnn.text.settings import TextSettings
 @file_option("--valid", callback=as_paths, help="Validation text.  [default: a held-out 5%]")
 @file_option("--test", callback=as_paths, help="Text to score once, at the end.")
 @settings_options(
-    Recipe,
-    Architecture,
-    Descent,
+    TrainingSettings,
+    NetworkSettings,
+    OptimizerSettings,
     CheckpointSettings,
     TextSettings,
     RunSettings,
@@ -79,7 +78,7 @@ def train_lm(as_json: bool, **options: Any) -> None:
 @click.command("train-ngram")
 @corpus_argument
 @output_options(default_model("ngram"))
-@settings_options(NgramSettings, TextSettings, RunSettings, without=["seed", "device"], purpose=purposes.NGRAMS)
+@settings_options(NgramSettings, TextSettings, ThreadSettings, purpose=purposes.NGRAMS)
 @report_options
 def train_ngram(as_json: bool, **options: Any) -> None:
     """\b
@@ -102,12 +101,9 @@ def train_ngram(as_json: bool, **options: Any) -> None:
 
 @click.command()
 @model_option("lm")
-@settings_options(Writing, Search)
-@click.option("--count", type=int, default=1, show_default=True, help="Texts to write, as one batch.")
+@settings_options(SamplingSettings, DecodingSettings)
 @click.option("--interactive", is_flag=True, help="Continue each line that you type, until Ctrl-D.")
-@click.option("--seed", type=int, help="Repeat a sample.  [default: a new one each time]")
-@precision_option
-@settings_options(RunSettings, without=["seed"])
+@settings_options(UseSettings)
 @report_options
 def sample(model: str, prompt: str, interactive: bool, as_json: bool, **options: Any) -> None:
     """\b
@@ -118,8 +114,9 @@ def sample(model: str, prompt: str, interactive: bool, as_json: bool, **options:
     from w2vrnn.lm import loading, sampling
 
     options["skip"] = typed_text(options["skip"])
-    Search(**{name: options[name] for name in vars(Search())})  # bad settings are reported before the model is read
-    loaded = loading.load_lm(model, **{name: options.pop(name) for name in ("threads", "device", "precision")})
+    for settings in SamplingSettings, DecodingSettings:
+        settings.take(options)  # bad ones are reported before the model is read
+    loaded = loading.load_lm(model, **{name: options.pop(name) for name in vars(UseSettings())})
     for text in _typed_lines() if interactive else [typed_text(prompt)]:
         for number, pieces in enumerate(sampling.stream_samples(loaded, prompt=text, **options)):
             if as_json:
@@ -138,7 +135,8 @@ def _typed_lines() -> Iterator[str]:
 
     lines = files.lines(files.read_text("-"))
     while True:
-        click.echo("> " * sys.stdin.isatty(), nl=False, err=True)
+        if sys.stdin.isatty():
+            click.echo("> ", nl=False, err=True)
         if (line := next(lines, None)) is None:
             return
         yield line
@@ -148,7 +146,7 @@ def _typed_lines() -> Iterator[str]:
 @click.argument("prompt", type=typed_text, default="")
 @model_option("lm")
 @top_option
-@settings_options(RunSettings, without=["seed"])
+@settings_options(UseSettings)
 @report_options
 def predict(top: int, as_json: bool, **options: Any) -> None:
     """\b

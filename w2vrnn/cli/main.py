@@ -14,8 +14,9 @@ import click
 
 from w2vrnn import __version__
 from w2vrnn.cli import classifier, demo, embeddings, lm, models, scoring, seq2seq, text
+from w2vrnn.cli.flags import as_flags
 from w2vrnn.cli.output import Forgiving
-from w2vrnn.errors import Interrupted, SettingsError, W2vrnnError
+from w2vrnn.errors import Interrupted, SettingsError, W2vrnnError, exit_code
 from w2vrnn.progress import ending_signals
 
 SECTIONS = {
@@ -43,16 +44,16 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except SettingsError as error:
-            raise click.UsageError(str(error)) from error
+            raise click.UsageError(as_flags(str(error), self)) from error
         except BrokenPipeError:  # the reader has had enough, and any model is saved
             sys.stdout = Forgiving(sys.stdout)
         except (W2vrnnError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(as_flags(str(error), self)) from error
         except MemoryError as error:
             raise click.ClickException("Out of memory. Lower --hidden, --dim, --batch-size or --max-vocab.") from error
         except KeyboardInterrupt as stop:
-            click.echo(str(stop) or "Stopped.", err=True)
-            ctx.exit(128 + getattr(stop, "signal_number", signal.SIGINT))
+            click.echo(as_flags(str(stop), self) or "Stopped.", err=True)
+            ctx.exit(exit_code(stop))
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -71,6 +72,9 @@ for _module in itertools.chain.from_iterable(SECTIONS.values()):
     for _command in _module.COMMANDS:
         _command.short_help = summary(_command)
         main.add_command(_command)
+        for _option in _command.params:
+            if isinstance(_option, click.Option) and _option.help:
+                _option.help = as_flags(_option.help, main)
 
 
 def _terminate(number: int, frame: FrameType | None) -> NoReturn:

@@ -6,7 +6,7 @@ import click
 
 from w2vrnn.cli.options import default_model, file_option, model_option, output_options, report_options, typed_text
 from w2vrnn.cli.output import print_json
-from w2vrnn.embeddings.settings import EXPORT_FORMATS, export_format
+from w2vrnn.embeddings.settings import EXPORT_FORMATS, MAP_WORDS, export_format
 
 LM_FORMATS = {"arpa": "ngram", "torch": "lm"}
 
@@ -88,7 +88,11 @@ def plot() -> None:
 @plot.command(short_help="Draw a two-dimensional map of words.")
 @click.argument("words", type=typed_text, nargs=-1)
 @click.option(
-    "--top", type=click.IntRange(2), default=100, show_default=True, help="Frequent words to map, if none is given."
+    "--top",
+    type=click.IntRange(2),
+    default=MAP_WORDS,
+    show_default=True,
+    help="Frequent words to map, if none is given.",
 )
 @model_option("embeddings")
 @output_options("words.png")

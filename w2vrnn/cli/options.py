@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import click
 
 from w2vrnn.cli import standard_input
-from w2vrnn.cli.output import show_progress
-from w2vrnn.settings import Settings, flag, value_type
+from w2vrnn.cli.flags import as_flags, flag
+from w2vrnn.cli.output import messages_shown
+from w2vrnn.settings import TOP, OutputSettings, Settings, help_text, value_type
 from w2vrnn.text.purposes import Purpose
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -56,7 +57,7 @@ def settings_options(
     fields = [field for cls in classes for field in dataclasses.fields(cls)]
     fields = [field for field in fields if field.name in (only or [field.name]) and field.name not in without]
     shown = purpose.shown() if purpose else {}
-    return stacked(*(_option(field, shown.get(field.name) or field.metadata.get("shown")) for field in fields))
+    return stacked(*(_option(field, shown) for field in fields))
 
 
 def dataset_names(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
@@ -65,7 +66,7 @@ def dataset_names(context: click.Context, parameter: click.Parameter, start: str
     return [name for name in catalogue() if name.startswith(start)]
 
 
-def _option(field: dataclasses.Field[Any], shown: str | None) -> Decorator:
+def _option(field: dataclasses.Field[Any], shown: dict[str, str]) -> Decorator:
     details, kind = field.metadata, value_type(field)
     form: dict[str, Any] = {"is_flag": True}
     if kind is not bool:
@@ -85,8 +86,8 @@ def _option(field: dataclasses.Field[Any], shown: str | None) -> Decorator:
         *details.get("flags", flag(field.name)).split(),
         field.name,
         default=field.default,
-        help=details["help"] + (f"  [default: {shown}]" if shown else ""),
-        show_default=not shown and field.default != "",
+        help=help_text(field, shown),
+        show_default=field.default not in (None, ""),
         metavar=details.get("metavar"),
         **form,
     )
@@ -99,14 +100,7 @@ def as_paths(context: click.Context, parameter: click.Parameter, names: tuple[st
 corpus_argument = click.argument("corpus", nargs=-1, type=click.Path(allow_dash=True), callback=as_paths)
 
 
-top_option = click.option("--top", type=click.IntRange(1), default=10, show_default=True, help="Words to list.")
-precision_option = click.option(
-    "--precision",
-    type=click.Choice(["float32", "bfloat16"]),
-    default="float32",
-    show_default=True,
-    help="Of a recurrent model's products. bfloat16 is less exact, and faster on some hardware.",
-)
+top_option = click.option("--top", type=click.IntRange(1), default=TOP, show_default=True, help="Words to list.")
 
 
 def prints_results(options: dict[str, Any]) -> bool:
@@ -154,12 +148,12 @@ def output_options(default: str | None) -> Decorator:
     value: dict[str, Any] = {"required": True} if default is None else {"default": default, "show_default": True}
     return stacked(
         file_option("-o", "--output", callback=_file_name, help="The file to write.", **value),
-        click.option("--overwrite", is_flag=True, help="Replace a file already there, instead of keeping a backup."),
+        settings_options(OutputSettings),
     )
 
 
 def _set_up_messages(context: click.Context, parameter: click.Parameter, quiet: bool) -> None:
-    context.with_resource(show_progress(quiet))
+    context.with_resource(messages_shown(quiet, lambda message: as_flags(message, context.find_root().command)))
 
 
 report_options = stacked(

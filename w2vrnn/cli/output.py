@@ -7,8 +7,8 @@ import math
 import sys
 import time
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, redirect_stderr, suppress
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +45,7 @@ def print_lines(lines: Iterable[str], text: Iterable[Path]) -> None:
 
 def padded(words: Sequence[str]) -> list[str]:
     """The words as a column of one width on a terminal, where Hangul takes two cells."""
-    widths = [sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in word) for word in words]
+    widths = [sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in word) for word in words]
     widest = max(widths, default=0)
     return [word + " " * (widest - width) for word, width in zip(words, widths)]
 
@@ -152,19 +152,27 @@ class Lines(progress.Task):
 
 
 class Notes(logging.Handler):
+    def __init__(self, reword: Callable[[str], str]) -> None:
+        super().__init__()
+        self.reword = reword
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
         label = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(label + self.format(record), sys.stderr)
+        tqdm.write(label + self.reword(self.format(record)), sys.stderr)
+
+
+def show_progress(quiet: bool = False) -> AbstractContextManager[None]:
+    """Shows the library's notes and progress on stderr inside the block; only its warnings if `quiet`."""
+    return messages_shown(quiet, reword=str)
 
 
 @contextmanager
-def show_progress(quiet: bool = False) -> Iterator[None]:
-    """Shows the library's notes and progress on stderr inside the block; only its warnings if `quiet`."""
+def messages_shown(quiet: bool, reword: Callable[[str], str]) -> Iterator[None]:
     log = progress.log
     before = log.handlers, log.level, log.propagate
-    log.handlers, log.propagate = [Notes()], False
+    log.handlers, log.propagate = [Notes(reword)], False
     log.setLevel(logging.WARNING if quiet else logging.INFO)
     try:
         with (

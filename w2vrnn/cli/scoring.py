@@ -9,19 +9,16 @@ import click
 
 from w2vrnn.cli.options import (
     as_paths,
-    dataset_names,
     file_option,
     model_option,
-    precision_option,
     report_options,
     settings_options,
-    single_option,
     stacked,
     text_argument,
 )
 from w2vrnn.cli.output import json_line, print_json, print_lines
-from w2vrnn.lm.settings import Mixing, Rescoring, Scoring
-from w2vrnn.settings import RunSettings
+from w2vrnn.lm.settings import MixingSettings, PerplexitySettings, RescoringSettings, ScoringSettings
+from w2vrnn.settings import UseSettings
 from w2vrnn.text.settings import ReadSettings
 
 if TYPE_CHECKING:
@@ -31,24 +28,14 @@ scoring_options = stacked(
     model_option("lm"),
     file_option("--mix", metavar="MODEL", help="Another language model to mix in, such as an n-gram one."),
     file_option("--valid", callback=as_paths, help="Other text, to fit the mixture's weights on."),
-    settings_options(ReadSettings, RunSettings, without=["seed"]),
+    settings_options(ReadSettings, UseSettings),
     report_options,
 )
 
 
 @click.command()
 @text_argument(required=False)
-@single_option(
-    "--dataset",
-    metavar="NAME",
-    shell_complete=dataset_names,
-    help="Score this data set's test split, and tune on its validation split.",
-)
-@click.option(
-    "--independent-lines", is_flag=True, help="Start each line afresh, as a model that was trained so always does."
-)
-@settings_options(Mixing)
-@precision_option
+@settings_options(PerplexitySettings, MixingSettings)
 @scoring_options
 def perplexity(as_json: bool, **options: Any) -> None:
     """\b
@@ -88,7 +75,7 @@ def _formatted(line: "LineScore", as_json: bool, **more: Any) -> str:
 
 @click.command()
 @text_argument(required=True)
-@click.option("--per-token", is_flag=True, help="Add each token's surprisal, in bits.")
+@settings_options(ScoringSettings)
 @click.option(
     "--max-perplexity",
     type=click.FloatRange(1),
@@ -96,8 +83,7 @@ def _formatted(line: "LineScore", as_json: bool, **more: Any) -> str:
 )
 @click.option("--nbest", is_flag=True, help="The lines are n-best lists, as rnnlm, Kaldi or Moses writes them.")
 @click.option("--best", is_flag=True, help="With --nbest, print only each list's identifier and winner.")
-@settings_options(Rescoring, Scoring)
-@precision_option
+@settings_options(RescoringSettings)
 @scoring_options
 def score(max_perplexity: float | None, nbest: bool, best: bool, as_json: bool, **options: Any) -> None:
     """\b
@@ -107,8 +93,8 @@ def score(max_perplexity: float | None, nbest: bool, best: bool, as_json: bool, 
     """
     from w2vrnn.lm import scoring
 
-    rescoring = {name: options.pop(name) for name in vars(Rescoring())}
-    if not nbest and (best or rescoring != vars(Rescoring())):
+    rescoring = {name: options.pop(name) for name in vars(RescoringSettings())}
+    if not nbest and (best or rescoring != vars(RescoringSettings())):
         raise click.UsageError("--best, --first-pass, --lm-weight and --word-penalty need --nbest.")
     if max_perplexity is not None and math.isnan(max_perplexity):
         raise click.UsageError("--max-perplexity must be a number.")

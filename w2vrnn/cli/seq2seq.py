@@ -15,9 +15,9 @@ from w2vrnn.cli.options import (
     text_argument,
 )
 from w2vrnn.cli.output import json_line, print_json, print_lines
-from w2vrnn.nn.settings import Descent
-from w2vrnn.seq2seq.settings import PairSettings, Seq2seqSettings
-from w2vrnn.settings import CheckpointSettings, RunSettings
+from w2vrnn.nn.settings import OptimizerSettings
+from w2vrnn.seq2seq.settings import PairSettings, Seq2seqSettings, TranslationSettings
+from w2vrnn.settings import CheckpointSettings, RunSettings, UseSettings
 from w2vrnn.text import purposes
 from w2vrnn.text.settings import ReadSettings, TextSettings
 
@@ -49,7 +49,7 @@ def _described(agreement: "Agreement") -> str:
 @settings_options(
     Seq2seqSettings,
     PairSettings,
-    Descent,
+    OptimizerSettings,
     CheckpointSettings,
     TextSettings,
     RunSettings,
@@ -84,9 +84,9 @@ def train_seq2seq(as_json: bool, **options: Any) -> None:
 @click.command()
 @text_argument(required=True)
 @model_option("seq2seq")
-@click.option("--beam", type=int, default=1, show_default=True, help="Candidates to search with; 1 is greedy.")
+@settings_options(TranslationSettings)
 @file_option("--reference", help="Right answers: print the exact match and BLEU instead of the translations.")
-@settings_options(ReadSettings, RunSettings, without=["seed"])
+@settings_options(ReadSettings, UseSettings)
 @report_options
 def translate(reference: str | None, as_json: bool, **options: Any) -> None:
     """\b
@@ -100,7 +100,7 @@ def translate(reference: str | None, as_json: bool, **options: Any) -> None:
         lines = model.translate(**options)
         print_lines((json_line({"text": line}) if as_json else line for line in lines), options["text"])
         return
-    agreement = model.translate_and_compare(reference=reference, **options)
+    agreement = model.translate_and_compare(options["model"], options["text"], reference, options)
     print_json(vars(agreement)) if as_json else click.echo(_described(agreement).replace("exact", "Exact"))
 
 

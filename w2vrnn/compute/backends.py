@@ -1,15 +1,13 @@
 """The choice of back end."""
 
 import sys
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.compute.formulas import Cell, UpdateRule
 from w2vrnn.compute.threads import thread_count
 from w2vrnn.errors import SettingsError
-from w2vrnn.settings import RunSettings
+from w2vrnn.settings import RunSettings, UseSettings
 
 
 def backend(run: RunSettings, precision: str = "float32", frozen: bool = False) -> ArrayOps:
@@ -26,17 +24,16 @@ def backend(run: RunSettings, precision: str = "float32", frozen: bool = False) 
     return CpuOps(thread_count(run.threads), precision, frozen)
 
 
-def as_asked(ops: ArrayOps, options: Mapping[str, Any]) -> ArrayOps:
-    """The back end of an open model, with the `threads` and `precision` that a call names. Weights do not move."""
-    device = options.get("device", ops.device)
-    if device != ops.device:
-        raise SettingsError(
-            f"This model is open on {ops.device}. To run it on {device}, load it with device={device!r}."
-        )
-    threads, precision = options.get("threads") or ops.threads, options.get("precision", ops.precision)
-    if (threads, precision) == (ops.threads, ops.precision):
-        return ops
-    return backend(RunSettings(threads, device=device), precision, frozen=True)
+def for_use(use: UseSettings, current: ArrayOps | None = None) -> ArrayOps:
+    """The back end for a trained model. One that is open on a `current` one keeps its device: weights do not move."""
+    if current is None:
+        return backend(RunSettings(use.threads, device=use.device or "cpu"), use.precision or "float32", frozen=True)
+    if use.device not in (None, current.device):
+        raise SettingsError(f"This model is open on {current.device}. Load it again, with `device={use.device!r}`.")
+    threads, precision = use.threads or current.threads, use.precision or current.precision
+    if (threads, precision) == (current.threads, current.precision):
+        return current
+    return backend(RunSettings(threads, device=current.device), precision, frozen=True)
 
 
 def compiling_ahead(

@@ -6,7 +6,6 @@ import logging
 import operator
 import os
 import platform
-import signal
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ import numpy as np
 
 from w2vrnn import progress
 from w2vrnn.compute.threads import thread_count
-from w2vrnn.errors import SettingsError, W2vrnnError, import_extra
+from w2vrnn.errors import SettingsError, W2vrnnError, exit_code, import_extra
 from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings
 
@@ -60,10 +59,10 @@ ALONE = Ranks()
 class MpiRanks(Ranks):
     def __init__(self) -> None:
         try:
-            self.mpi = import_extra("mpi4py.MPI", "--distributed")
+            self.mpi = import_extra("mpi4py.MPI", "`distributed`")
         except RuntimeError as error:
             raise W2vrnnError(
-                "--distributed needs an MPI library. Load your cluster's, or install one with: pip install mpich"
+                "`distributed` needs an MPI library. Load your cluster's, or install one with: pip install mpich"
             ) from error
         self.world = self.mpi.COMM_WORLD
         self.rank, self.size = self.world.rank, self.world.size
@@ -83,7 +82,7 @@ class MpiRanks(Ranks):
     def fitted(self, run: RunSettings) -> RunSettings:
         """Ranks that may use the same cores divide them."""
         if run.device != "cpu":
-            raise SettingsError("--distributed trains on CPUs. Leave out --device.")
+            raise SettingsError("`distributed` trains on CPUs. Leave out `device`.")
         place = platform.node(), os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
         threads = max(thread_count(None) // self.gather(place).count(place), 1)
         return dataclasses.replace(run, threads=run.threads or threads)
@@ -94,13 +93,11 @@ class MpiRanks(Ranks):
             time.sleep(FIRST_RANKS_HEAD_START)
         if isinstance(error, KeyboardInterrupt):
             log.warning("%s", str(error) or "Stopped.")
-            code = 128 + getattr(error, "signal_number", signal.SIGINT)
         else:
             foreseen = isinstance(error, W2vrnnError | OSError | MemoryError)
             log.error("Rank %d on %s: %s", self.rank, platform.node(), error, exc_info=not foreseen)
-            code = 2 if isinstance(error, SettingsError) else 1
-        self.world.Abort(code)
-        os._exit(code)  # under some launchers it returns
+        self.world.Abort(exit_code(error))
+        os._exit(exit_code(error))  # under some launchers it returns
 
 
 def _messages(array: np.ndarray) -> Iterator[np.ndarray]:

@@ -6,10 +6,12 @@ import numpy as np
 
 from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.embeddings.questions import fold, read_analogies, read_pairs
-from w2vrnn.embeddings.settings import TOP_WORDS
+from w2vrnn.embeddings.settings import ANALOGY_METHODS, TOP_WORDS
 from w2vrnn.embeddings.vectors import COSMUL_EPSILON, WordVectors, check_method, unit
 from w2vrnn.errors import SettingsError
+from w2vrnn.settings import documented
 from w2vrnn.storage.paths import FilePath
+from w2vrnn.text.settings import ReadSettings
 
 CANDIDATES_AT_ONCE, QUESTIONS_AT_ONCE = 32_768, 2000
 
@@ -54,13 +56,13 @@ def _answers(units: np.ndarray, first_rows: np.ndarray, questions: np.ndarray, m
         candidates = first_rows[start : start + CANDIDATES_AT_ONCE]
         if method == "3cosmul":
             cosines = np.log((1 + np.maximum(cosines, -1)) / 2 + COSMUL_EPSILON)
-        own = [np.flatnonzero(candidates == word) for word in words]
+        columns_of = [np.flatnonzero(candidates == word) for word in words]
         pair, difference, scores = None, cosines[0].copy(), cosines[0].copy()
         for n, (a, b, c) in enumerate(places.reshape(-1, 3).tolist()):
             if pair != (a, b):
                 pair, difference = (a, b), cosines[b] - cosines[a]
-                difference[own[a]] = difference[own[b]] = -np.inf
-            np.add(difference, cosines[c], out=scores)[own[c]] = -np.inf
+                difference[columns_of[a]] = difference[columns_of[b]] = -np.inf
+            np.add(difference, cosines[c], out=scores)[columns_of[c]] = -np.inf
             if scores[winner := scores.argmax()] > best[n]:
                 best[n], answers[n] = scores[winner], candidates[winner]
     return answers
@@ -107,6 +109,7 @@ def score_pairs(vectors: WordVectors, pairs: list[tuple[str, str, float]]) -> Pa
     return PairScore(spearman, len(found), len(pairs) - len(found))
 
 
+@documented(ReadSettings)
 def eval_embeddings(
     model: WordVectors | FilePath,
     analogies: FilePath | None = None,
@@ -114,17 +117,19 @@ def eval_embeddings(
     *,
     dataset: str | None = None,
     top_words: int = TOP_WORDS,
-    method: str = "3cosadd",
-    encoding: str = "utf-8",
+    method: str = ANALOGY_METHODS[0],
+    encoding: str = ReadSettings.encoding,
 ) -> Evaluation:
-    """Scores the given files, or those of `dataset`, by default `eval`. Analogies use only the `top_words`."""
+    """Scores vectors on a file of `analogies` and one of `pairs`, or on those of a `dataset`, by default eval.
+
+    Analogies use only the `top_words`, and combine cosines by the `method` 3cosadd or 3cosmul.
+    """
     from w2vrnn.text import datasets
-    from w2vrnn.text.settings import ReadSettings
 
     check_method(method)
     encoding = ReadSettings(encoding).encoding
     if top_words < 1:
-        raise SettingsError("--top-words must be at least 1.")
+        raise SettingsError("`top_words` must be at least 1.")
     vectors = model if isinstance(model, WordVectors) else load_vectors(model)
     if dataset or not (analogies or pairs):
         entry = datasets.find(dataset or "eval")

@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 
 from w2vrnn.compute.cpu.jit import kernel
+from w2vrnn.embeddings.settings import JOINER
 from w2vrnn.progress import log
 from w2vrnn.text.corpus import SLICE, Corpus, renumber
 from w2vrnn.text.vocabulary import FIRST_WORD, UNK, Vocabulary, most_frequent
 
 THRESHOLD, LEAST_COUNT = 0.5, 5
-JOINER = "_"
 
 
 def _pair_keys(ids: np.ndarray, size: int) -> np.ndarray:
@@ -40,10 +40,11 @@ def _join(
     while at < len(ids):
         word = ids[at]
         at += 1
-        for pair in range(firsts[word], firsts[word + 1] if at < len(ids) else 0):
-            if keys[pair] == np.int64(word) * size + ids[at]:
-                word, at = joined[pair], at + 1
-                break
+        if at < len(ids):
+            for pair in range(firsts[word], firsts[word + 1]):
+                if keys[pair] == np.int64(word) * size + ids[at]:
+                    word, at = joined[pair], at + 1
+                    break
         ids[written] = word
         written += 1
         counts[word] += 1
@@ -61,9 +62,9 @@ def join_phrases(corpus: Corpus) -> Corpus:
     )
     keys, together = _count_pairs(corpus, eligible)
     keys = keys[together >= LEAST_COUNT]
-    chance = together[together >= LEAST_COUNT] / corpus.words
-    apart = (counts[keys // size] / corpus.words) * (counts[keys % size] / corpus.words)
-    keys = keys[np.log(chance / apart) / -np.log(chance) > THRESHOLD]
+    p_together = together[together >= LEAST_COUNT] / corpus.words
+    p_apart = (counts[keys // size] / corpus.words) * (counts[keys % size] / corpus.words)
+    keys = keys[np.log(p_together / p_apart) / -np.log(p_together) > THRESHOLD]
 
     names = [words[key // size] + JOINER + words[key % size] for key in keys.tolist()]
     new = {name: size + n for n, name in enumerate(dict.fromkeys(name for name in names if name not in index))}

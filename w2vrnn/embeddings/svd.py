@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from w2vrnn import progress
-from w2vrnn.embeddings.settings import EmbeddingSettings
-from w2vrnn.embeddings.word2vec.tables import keep_chances
+from w2vrnn.embeddings.config import EmbeddingConfig
+from w2vrnn.embeddings.word2vec.reference import keep_probabilities
 from w2vrnn.errors import W2vrnnError, import_extra
 from w2vrnn.text.corpus import Corpus, slices
 from w2vrnn.text.vocabulary import EOS
@@ -14,12 +14,12 @@ from w2vrnn.text.vocabulary import EOS
 POWER_ITERATIONS, EXTRA_COLUMNS = 4, 32
 
 
-def cooccurrence(corpus: Corpus, settings: EmbeddingSettings, rng: np.random.Generator) -> Any:
-    """Counts within a line, weighted by the chance that word2vec's shrinking window would reach that far."""
-    sparse = import_extra("scipy.sparse", "--arch svd")
+def cooccurrence(corpus: Corpus, config: EmbeddingConfig, rng: np.random.Generator) -> Any:
+    """Counts within a line, weighted by the probability that word2vec's shrinking window would reach that far."""
+    sparse = import_extra("scipy.sparse", "`arch='svd'`")
     size = len(corpus.counts)
-    keep = keep_chances(corpus.counts, settings.subsample)
-    window = settings.window
+    keep = keep_probabilities(corpus.counts, config.subsample)
+    window = config.window
     sums: list[Any] = []
     before = corpus.ids[:0]
     with progress.task("Counting", len(corpus.ids), "words") as task:
@@ -49,18 +49,18 @@ def positive_pmi(counts: Any, power: float) -> Any:
     return counts
 
 
-def count_vectors(corpus: Corpus, settings: EmbeddingSettings, seed: int) -> np.ndarray:
+def count_vectors(corpus: Corpus, config: EmbeddingConfig, seed: int) -> np.ndarray:
     """U * sqrt(S), by randomised SVD (Halko et al., 2011). Columns past the matrix's size are zero."""
     rng = np.random.default_rng(seed)
-    counts = cooccurrence(corpus, settings, rng)
+    counts = cooccurrence(corpus, config, rng)
     if not counts.nnz:
-        raise W2vrnnError("No two words ever shared a window. If the text is very short, pass --subsample 0.")
-    matrix = positive_pmi(counts, settings.noise_power)
-    basis = rng.standard_normal((matrix.shape[0], min(settings.dim + EXTRA_COLUMNS, matrix.shape[0])), np.float32)
+        raise W2vrnnError("No two words ever shared a window. If the text is very short, pass `subsample=0`.")
+    matrix = positive_pmi(counts, config.noise_power)
+    basis = rng.standard_normal((matrix.shape[0], min(config.dim + EXTRA_COLUMNS, matrix.shape[0])), np.float32)
     with progress.task("Factorising", POWER_ITERATIONS, "passes") as task:
         for _ in range(POWER_ITERATIONS):
             basis = np.linalg.qr(matrix @ (matrix.T @ basis))[0]
             task.advance(1)
     rotation, strengths, _ = np.linalg.svd((matrix.T @ basis).T, full_matrices=False)
-    vectors = (basis @ rotation * np.sqrt(strengths))[:, : settings.dim]
-    return np.pad(vectors, ((0, 0), (0, settings.dim - vectors.shape[1])))
+    vectors = (basis @ rotation * np.sqrt(strengths))[:, : config.dim]
+    return np.pad(vectors, ((0, 0), (0, config.dim - vectors.shape[1])))

@@ -1,9 +1,7 @@
 """From text to saved word vectors."""
 
 import dataclasses
-import functools
 import time
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,28 +9,39 @@ import numpy as np
 from w2vrnn.compute.gpu import load_cupy
 from w2vrnn.compute.ranks import ALONE, Ranks, joined
 from w2vrnn.embeddings import subwords
+from w2vrnn.embeddings.config import EmbeddingConfig
 from w2vrnn.embeddings.loading import load_vectors
 from w2vrnn.embeddings.phrases import join_phrases
-from w2vrnn.embeddings.settings import EmbeddingSettings
+from w2vrnn.embeddings.settings import EmbeddingSettings, ngram_lengths
 from w2vrnn.embeddings.svd import count_vectors
-from w2vrnn.embeddings.vectors import KIND, WordVectors
-from w2vrnn.embeddings.word2vec.distributed import DistributedWord2Vec
+from w2vrnn.embeddings.vectors import WordVectors
+from w2vrnn.embeddings.word2vec.distributed import Distributed
+from w2vrnn.embeddings.word2vec.schedule import Runner
+from w2vrnn.embeddings.word2vec.threads import Threads
 from w2vrnn.embeddings.word2vec.training import Word2Vec
+from w2vrnn.embeddings.word2vec.weights import Weights
 from w2vrnn.errors import SettingsError, W2vrnnError
-from w2vrnn.settings import CheckpointSettings, ClusterSettings, RunSettings, fill, inherit, split_options
+from w2vrnn.settings import (
+    CheckpointSettings,
+    ClusterSettings,
+    OutputSettings,
+    RunSettings,
+    documented,
+    fill,
+    inherit,
+)
 from w2vrnn.storage import outputs
-from w2vrnn.storage.checkpoints import Checkpoints
+from w2vrnn.storage.checkpoints import Checkpoints, does_not_fit, without_vocabulary
+from w2vrnn.storage.model_file import ModelFile
 from w2vrnn.storage.paths import FilePath
 from w2vrnn.text import datasets, prepare, purposes
 from w2vrnn.text.corpus import Corpus
 from w2vrnn.text.reading import sources
 from w2vrnn.text.reading.sources import Source
-from w2vrnn.text.settings import TextSettings
+from w2vrnn.text.settings import Columns, TextSettings
 from w2vrnn.text.vocabulary import FIRST_WORD
 
 WORDS_TO_READ = 170_000_000  # over all epochs
-
-Trainer = Callable[[Corpus, EmbeddingSettings, RunSettings], Word2Vec]
 
 
 def _defaults(settings: EmbeddingSettings, corpus: Corpus) -> dict[str, Any]:
@@ -51,45 +60,60 @@ def _defaults(settings: EmbeddingSettings, corpus: Corpus) -> dict[str, Any]:
 def _inherit(settings: EmbeddingSettings, earlier: WordVectors) -> EmbeddingSettings:
     lengths = earlier.subwords and earlier.subwords.lengths
     values = {"subwords": f"{lengths[0]}-{lengths[-1]}" if lengths else "none", "center": "mean" in earlier.extras}
-    settings = fill(settings, values | {"phrases": earlier.details.get("settings", {}).get("phrases", False)})
+    settings = fill(settings, values | {"phrases": earlier.phrases})
     return inherit(settings, {"dim": earlier.dim}, str(settings.init_from))
 
 
-def _continue_from(earlier: WordVectors, trainer: Word2Vec) -> None:
-    """Sets the trainer's weights so that every earlier word starts with its earlier vector."""
-    index = trainer.corpus.codec.vocabulary.index
+def _earlier(settings: EmbeddingSettings) -> tuple[WordVectors | ModelFile | None, EmbeddingSettings]:
+    """The vectors to start from, or a checkpoint of release 0.1; and the settings that follow."""
+    if not settings.init_from:
+        return None, settings
+    if file := without_vocabulary(settings.init_from):
+        with file.reading():
+            if "window" not in file.metadata["identity"]:
+                raise W2vrnnError(f"{file.path} is not a checkpoint of word vectors.")
+            fixed = {name: file.metadata["identity"][name] for name in ("dim", "subwords", "phrases", "loss")}
+        return file, inherit(settings, fixed, settings.init_from)
+    earlier = load_vectors(settings.init_from)
+    earlier.verify()
+    return earlier, _inherit(settings, earlier)
+
+
+def _continue_from(earlier: WordVectors, weights: Weights, corpus: Corpus) -> None:
+    """Sets the weights so that every earlier word starts with its earlier vector."""
+    index = corpus.codec.vocabulary.index
     rows = np.array([index[word] for word in earlier.words])
     if earlier.subwords:
-        present, places = subwords.look_up(earlier.subwords.hashes, trainer.hashes)
-        trainer.inputs[trainer.words :][present] = earlier.subwords.vectors[places]
-    trainer.inputs[rows] = 0
-    members = np.diff(trainer.model.member_starts)[rows, None]
-    trainer.inputs[rows] = members * (earlier.vectors + earlier.extras.get("mean", 0) - trainer.word_vectors()[rows])
-    if "outputs" in earlier.extras and trainer.settings.loss != "hs":
-        trainer.outputs[rows] = earlier.extras["outputs"]
+        present, places = subwords.look_up(earlier.subwords.hashes, weights.hashes)
+        weights.inputs[weights.words :][present] = earlier.subwords.vectors[places]
+    weights.inputs[rows] = 0
+    members = np.diff(weights.tables.member_starts)[rows, None]
+    weights.inputs[rows] = members * (earlier.vectors + earlier.extras.get("mean", 0) - weights.word_vectors()[rows])
+    if "outputs" in earlier.extras and weights.config.loss != "hs":
+        weights.outputs[rows] = earlier.extras["outputs"]
 
 
-def trainer_class(run: RunSettings, ranks: Ranks = ALONE) -> Trainer:
+def runner(corpus: Corpus, config: EmbeddingConfig, run: RunSettings, ranks: Ranks = ALONE) -> Runner:
     if ranks.size > 1:
-        return functools.partial(DistributedWord2Vec, ranks=ranks)
+        return Distributed(corpus, config, run.seed, run.threads, ranks)
     if run.device == "cpu":
-        return Word2Vec
-    load_cupy()
-    from w2vrnn.embeddings.word2vec.gpu import GpuWord2Vec
+        return Threads(corpus, config, run.seed, run.threads)
+    from w2vrnn.embeddings.word2vec.gpu import Gpu
 
-    return GpuWord2Vec
+    return Gpu(corpus, config, run.seed)
 
 
 def _read(
-    corpus: Source | None, text: TextSettings, settings: EmbeddingSettings, earlier: WordVectors | None
+    corpus: Source | None, text: TextSettings, settings: EmbeddingSettings, earlier: WordVectors | ModelFile | None
 ) -> Corpus:
     splits = datasets.resolve(corpus, text)
-    text, base = splits.settings, None
-    if earlier:
+    text, base, purpose = splits.settings, None, purposes.EMBEDDINGS
+    if isinstance(earlier, ModelFile):
+        purpose = dataclasses.replace(purpose, word_rules=1)
+    elif earlier:
         text = fill(text, {"lowercase": earlier.tokenizer.lowercase})
         base = earlier.trained_tokenizer, earlier.words
-    purpose = purposes.EMBEDDINGS
-    if settings.ngram_lengths():
+    if ngram_lengths(settings.subwords):
         purpose = dataclasses.replace(purpose, subwords=True)
     elif settings.subwords or settings.arch == "svd":
         purpose = dataclasses.replace(purpose, subwords=False, unknown_limit=1)
@@ -97,79 +121,136 @@ def _read(
     if np.count_nonzero(encoded.counts[FIRST_WORD:]) < 2:
         raise W2vrnnError(
             "Word vectors need at least two different words, and the vocabulary has one or none "
-            f"(the highest count is {encoded.counts[FIRST_WORD:].max(initial=0)}). Lower --min-count, or add text."
+            f"(the highest count is {encoded.counts[FIRST_WORD:].max(initial=0)}). Lower `min_count`, or add text."
         )
     return encoded
 
 
-def _train(trainer: Word2Vec, earlier: WordVectors | None, checkpoints: Checkpoints) -> None:
-    identity = {"corpus": trainer.corpus.fingerprint(), "seed": trainer.run.seed} | vars(trainer.settings)
-    if checkpoint := checkpoints.begin(identity):
-        trainer.restore(checkpoint)
-        del checkpoint  # a second copy of the weights
-    elif earlier:
-        _continue_from(earlier, trainer)
-    trainer.train(checkpoints)
+class _Run:
+    """One run of training, on a corpus that has been read."""
+
+    def __init__(self, corpus: Corpus, settings: EmbeddingSettings, seed: int) -> None:
+        self.corpus, self.seed = corpus, seed
+        self.settings = vars(fill(settings, _defaults(settings, corpus)))
+        self.config = EmbeddingConfig.take(self.settings)
+        self.counts = corpus.counts.copy()
+        self.trainer: Word2Vec | None = None
+
+    def train(self, runner: Runner, earlier: WordVectors | ModelFile | None, checkpoints: Checkpoints) -> None:
+        self.trainer = trainer = Word2Vec(runner)
+        if isinstance(earlier, WordVectors) and "counts" in earlier.extras:
+            index = self.corpus.codec.vocabulary.index
+            self.counts[[index[word] for word in earlier.words]] += earlier.extras["counts"]
+        identity = {"corpus": self.corpus.fingerprint(), "seed": self.seed} | self.settings
+        if checkpoint := checkpoints.begin(identity, self.vectors, can_continue=True):
+            trainer.restore(checkpoint)
+            del checkpoint  # a second copy of the weights
+        elif isinstance(earlier, WordVectors):
+            _continue_from(earlier, trainer.weights, self.corpus)
+        elif earlier:
+            if earlier.metadata["identity"].get("corpus") != identity["corpus"]:
+                raise does_not_fit(earlier.path)
+            trainer.take_weights(earlier)
+        trainer.train(checkpoints)
+
+    def vectors(self) -> WordVectors:
+        """Those trained so far, or else count-based ones, most frequent word first."""
+        config, codec = self.config, self.corpus.codec
+        order = FIRST_WORD + np.argsort(-self.counts[FIRST_WORD:], kind="stable")
+        extras, ngrams, history = {"counts": self.counts[order]}, None, []
+        if self.trainer:
+            weights, history = self.trainer.weights, self.trainer.record.history
+            vectors = weights.word_vectors()[order]
+            if config.loss != "hs":
+                extras["outputs"] = weights.outputs[order]
+            if len(weights.hashes):
+                ngrams = subwords.Subwords(config.ngram_lengths, weights.hashes, weights.inputs[weights.words :])
+        else:
+            vectors = count_vectors(self.corpus, config, self.seed)[order]
+        if config.center:
+            extras["mean"] = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
+            vectors -= extras["mean"]
+        return WordVectors(
+            [codec.vocabulary.words[n] for n in order.tolist()],
+            vectors,
+            codec.tokenizer,
+            subwords=ngrams,
+            phrases=config.phrases,
+            details={"settings": self.settings, "history": history},
+            extras=extras,
+            knows_tokenizer=True,
+        )
 
 
-def _vectors(
-    corpus: Corpus,
-    settings: EmbeddingSettings,
-    run: RunSettings,
-    trainer: Word2Vec | None,
-    earlier: WordVectors | None,
-) -> WordVectors:
-    """The vectors of a `trainer` that has finished, or else count-based ones, most frequent word first."""
-    vocabulary, counts = corpus.codec.vocabulary, corpus.counts.copy()
-    if earlier and "counts" in earlier.extras:
-        counts[[vocabulary.index[word] for word in earlier.words]] += earlier.extras["counts"]
-    order = FIRST_WORD + np.argsort(-counts[FIRST_WORD:], kind="stable")
-    vectors = (trainer.word_vectors() if trainer else count_vectors(corpus, settings, run.seed))[order]
-    details = {"settings": dataclasses.asdict(settings), "history": trainer.history if trainer else []}
-    result = WordVectors([vocabulary.words[n] for n in order.tolist()], vectors, corpus.codec.tokenizer, None, details)
-    result.knows_tokenizer = True
-    result.extras["counts"] = counts[order]
-    if trainer and settings.loss != "hs":
-        result.extras["outputs"] = trainer.outputs[order]
-    if trainer and len(trainer.hashes):
-        result.subwords = subwords.Subwords(settings.ngram_lengths(), trainer.hashes, trainer.inputs[trainer.words :])
-    if settings.center:
-        result.extras["mean"] = vectors.mean(axis=0, dtype=np.float64).astype(np.float32)
-        vectors -= result.extras["mean"]
-    return result
-
-
+@documented(
+    EmbeddingSettings,
+    CheckpointSettings,
+    OutputSettings,
+    TextSettings,
+    RunSettings,
+    ClusterSettings,
+    shown=purposes.EMBEDDINGS.shown(),
+)
 def train_embeddings(
-    corpus: Source | None = None, output: FilePath | None = None, *, overwrite: bool = False, **options: Any
+    corpus: Source | None = None,
+    output: FilePath | None = None,
+    *,
+    arch: str = EmbeddingSettings.arch,
+    loss: str = EmbeddingSettings.loss,
+    dim: int | None = None,
+    window: int = EmbeddingSettings.window,
+    negatives: int = EmbeddingSettings.negatives,
+    noise_power: float = EmbeddingSettings.noise_power,
+    subsample: float | None = None,
+    epochs: int | None = None,
+    lr: float | None = None,
+    subwords: str | None = None,
+    phrases: bool | None = None,
+    center: bool | None = None,
+    init_from: FilePath | None = None,
+    checkpoint_every: str = CheckpointSettings.checkpoint_every,
+    resume: bool = CheckpointSettings.resume,
+    overwrite: bool = OutputSettings.overwrite,
+    encoding: str = TextSettings.encoding,
+    text_column: Columns | None = None,
+    dataset: str | None = None,
+    tokenizer: str = TextSettings.tokenizer,
+    lowercase: bool | None = None,
+    unit: str = TextSettings.unit,
+    keep_blank_lines: bool = TextSettings.keep_blank_lines,
+    min_count: int | None = None,
+    max_vocab: int | None = None,
+    vocab: FilePath | None = None,
+    threads: int | None = None,
+    seed: int = RunSettings.seed,
+    device: str = RunSettings.device,
+    distributed: bool = ClusterSettings.distributed,
 ) -> WordVectors:
-    """Trains word vectors, and saves them to `output` if that is given.
-
-    Options: `EmbeddingSettings`, `TextSettings`, `CheckpointSettings`, `ClusterSettings` and `RunSettings`.
-    """
-    began = time.perf_counter()
-    settings, text, saving, cluster, run = split_options(
-        options, EmbeddingSettings, TextSettings, CheckpointSettings, ClusterSettings, RunSettings
-    )
-    if settings.arch == "svd" and (run.device != "cpu" or saving.resume or cluster.distributed):
-        raise SettingsError("--arch svd runs on one CPU, in one go. Leave out --device, --distributed and --resume.")
-    inputs = sources.named_files(text, corpus, text.vocab, outputs.unless_continued(settings.init_from, KIND))
-    with joined(cluster.distributed) as ranks, outputs.claimed_for_model(None if ranks.rank else output, inputs):
+    """Trains word vectors, and saves them to `output` if that is given."""
+    arguments, began = locals(), time.perf_counter()
+    settings, text = EmbeddingSettings.take(arguments), TextSettings.take(arguments)
+    saving, run = CheckpointSettings.take(arguments), RunSettings.take(arguments)
+    if arch == "svd" and (device != "cpu" or resume or distributed):
+        raise SettingsError("`arch='svd'` runs on one CPU, in one go. Leave out `device`, `distributed` and `resume`.")
+    start = outputs.unless_continued(settings.init_from, WordVectors.kind)
+    inputs = sources.named_files(text, corpus, text.vocab, start)
+    with joined(distributed) as ranks, outputs.claimed_for_model(None if ranks.rank else output, inputs):
         run = ranks.fitted(run)
         checkpoints = Checkpoints(output, saving, ranks)
-        new_trainer = trainer_class(run, ranks)  # a missing GPU is reported before any reading
-        earlier = load_vectors(settings.init_from) if settings.init_from else None
-        settings = _inherit(settings, earlier) if earlier else settings
+        if device == "cuda":
+            load_cupy()  # a missing GPU is reported before any reading
+        earlier, settings = _earlier(settings)
 
         encoded = _read(corpus, text, settings, earlier)
         figures = {"tokens": encoded.words, "coverage": encoded.coverage, "seed": run.seed}
         encoded = join_phrases(encoded) if settings.phrases else encoded
-        settings = fill(settings, _defaults(settings, encoded))
-        if trainer := None if settings.arch == "svd" else new_trainer(encoded, settings, run):
-            _train(trainer, earlier, checkpoints)
-        result = _vectors(encoded, settings, run, trainer, earlier)
+        training = _Run(encoded, settings, run.seed)
+        if arch != "svd":
+            training.train(runner(encoded, training.config, run, ranks), earlier, checkpoints)
         del earlier  # its file may be the output, and Windows cannot replace a file that is mapped
 
-        figures |= ranks.figures(settings.epochs * encoded.words)
+        result = training.vectors()
+        figures |= ranks.figures(training.config.epochs * encoded.words)
         result.details["training"] = figures | {"seconds": time.perf_counter() - began}
         checkpoints.finish(result.save, overwrite)
     return result

@@ -4,23 +4,21 @@ import difflib
 import itertools
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from w2vrnn.embeddings.settings import ANALOGY_METHODS, TOP
+from w2vrnn.embeddings.settings import ANALOGY_METHODS, JOINER
 from w2vrnn.embeddings.subwords import Subwords
 from w2vrnn.errors import SettingsError, W2vrnnError
-from w2vrnn.storage import model_file
-from w2vrnn.storage.paths import FilePath
+from w2vrnn.settings import TOP
+from w2vrnn.storage.model_file import Model, Stored, Tensor
 from w2vrnn.text.codec import store_tokenizer
 from w2vrnn.text.reading.blocks import whole_words
 from w2vrnn.text.tokenizers import Tokenizer, WordTokenizer
 from w2vrnn.text.vocabulary import EOS_WORD, pack_words
 
-KIND = "embeddings"
 SCANS_BEFORE_INDEXING = 8  # a few scans of a million words take less time than building their index
 SPELLING_CANDIDATES = 100_000
 COSMUL_EPSILON = 1e-6
@@ -55,24 +53,51 @@ def _listed(words: Any) -> list[str]:
 
 def check_method(method: str) -> None:
     if method not in ANALOGY_METHODS:
-        raise SettingsError(f"The method must be one of {', '.join(ANALOGY_METHODS)}, not {method!r}.")
+        raise SettingsError(f"`method` must be one of {', '.join(ANALOGY_METHODS)}, not {method!r}.")
 
 
-@dataclass(eq=False, repr=False)
-class WordVectors:
+class WordVectors(Model):
     """Row i of `vectors` belongs to `words[i]`; the most frequent words come first."""
 
-    words: list[str]
-    vectors: np.ndarray
-    tokenizer: Tokenizer = field(default_factory=WordTokenizer)
-    subwords: Subwords | None = None
-    details: dict[str, Any] = field(default_factory=dict)
-    """The settings and history of their training."""
-    extras: dict[str, np.ndarray] = field(default_factory=dict)
-    """Where known: `counts`, `norms`, the `mean` that was subtracted, and the `outputs` for further training."""
-    knows_tokenizer: bool = False
-    """Whether training used `tokenizer`. For another tool's vectors it is a guess."""
-    _scans: int = 0
+    kind = "embeddings"
+
+    def __init__(
+        self,
+        words: list[str],
+        vectors: np.ndarray,
+        tokenizer: Tokenizer | None = None,
+        *,
+        subwords: Subwords | None = None,
+        phrases: bool = False,
+        details: dict[str, Any] | None = None,
+        extras: dict[str, np.ndarray] | None = None,
+        knows_tokenizer: bool = False,
+        unverified: dict[str, Tensor] | None = None,
+    ) -> None:
+        self.words, self._rows, self.subwords = words, vectors, subwords
+        self.tokenizer = tokenizer or WordTokenizer()
+        self.phrases = phrases
+        """Whether training joined words into phrases."""
+        self.details = details or {}
+        """The settings and history of their training."""
+        self.extras = extras or {}
+        """Where known: `counts`, `norms`, the `mean` that was subtracted, and the `outputs` for further training."""
+        self.knows_tokenizer = knows_tokenizer
+        """Whether training used `tokenizer`. For another tool's vectors it is a guess."""
+        self._unverified = unverified or {}
+        self._scans = 0
+
+    def verify(self, *names: str) -> None:
+        """Checks the large tensors of a file, by default all, before they are first read whole."""
+        for name in names or list(self._unverified):
+            if tensor := self._unverified.get(name):
+                tensor.verified()
+                self._unverified.pop(name, None)
+
+    @property
+    def vectors(self) -> np.ndarray:
+        self.verify("vectors")
+        return self._rows
 
     def __repr__(self) -> str:
         return f"<WordVectors: {len(self.words):,} words x {self.dim}>"
@@ -85,7 +110,7 @@ class WordVectors:
 
     @property
     def dim(self) -> int:
-        return int(self.vectors.shape[1])
+        return int(self._rows.shape[1])
 
     @property
     def trained_tokenizer(self) -> Tokenizer | None:
@@ -116,7 +141,7 @@ class WordVectors:
     def get(self, word: str) -> np.ndarray | None:
         """The word's vector; for an unseen word, one built from its subwords if the model has them."""
         if (row := self.row(word)) is not None:
-            return self.vectors[row]
+            return self._rows[row]
         composed = self.subwords.compose(self.tokenizer.normalize(str(word))) if self.subwords else None
         return None if composed is None else composed - self.extras.get("mean", 0)
 
@@ -141,7 +166,11 @@ class WordVectors:
         return unit(np.array([self[word] for word in words], np.float32))
 
     def similar(
-        self, positive: str | Sequence[str], negative: str | Sequence[str] = (), top: int = TOP, method: str = "3cosadd"
+        self,
+        positive: str | Sequence[str],
+        negative: str | Sequence[str] = (),
+        top: int = TOP,
+        method: str = ANALOGY_METHODS[0],
     ) -> list[Neighbour]:
         """The words nearest to `positive` and furthest from `negative`, those themselves left out."""
         check_method(method)
@@ -160,7 +189,7 @@ class WordVectors:
         ranked = sorted(set(best.tolist()) - asked, key=lambda row: (-scores[row], row))
         return [Neighbour(self.words[row], float(scores[row])) for row in ranked[:top]]
 
-    def analogy(self, a: str, b: str, c: str, top: int = TOP, method: str = "3cosadd") -> list[Neighbour]:
+    def analogy(self, a: str, b: str, c: str, top: int = TOP, method: str = ANALOGY_METHODS[0]) -> list[Neighbour]:
         """The words nearest to a - b + c, as in king - man + woman."""
         return self.similar([a, c], [b], top, method)
 
@@ -182,7 +211,7 @@ class WordVectors:
         tokens: Iterable[str] = (
             token for piece in pieces for token in self.tokenizer.tokens(piece) if token != EOS_WORD
         )
-        if self.details.get("settings", {}).get("phrases"):
+        if self.phrases:
             tokens = self._with_phrases(tokens)
         vectors = (vector for vector in map(self.get, tokens) if vector is not None)
         total, count = np.zeros(self.dim), 0
@@ -194,8 +223,8 @@ class WordVectors:
     def _with_phrases(self, tokens: Iterable[str]) -> Iterator[str]:
         phrase = None
         for token in tokens:
-            if phrase is not None and f"{phrase}_{token}" in self.index:
-                phrase = f"{phrase}_{token}"
+            if phrase is not None and phrase + JOINER + token in self.index:
+                phrase = phrase + JOINER + token
                 continue
             if phrase is not None:
                 yield phrase
@@ -203,11 +232,12 @@ class WordVectors:
         if phrase is not None:
             yield phrase
 
-    def save(self, path: FilePath, overwrite: bool = False) -> None:
+    def stored(self) -> Stored:
+        self.verify()
         metadata, tensors = store_tokenizer(self.tokenizer)
-        metadata |= self.details | {"vocabulary": len(self.words)}
+        metadata |= self.details | {"config": {"phrases": self.phrases}, "vocabulary": len(self.words)}
         tensors |= self.extras | {"words": pack_words(self.words), "vectors": self.vectors, "norms": self.norms}
         if self.subwords:
             metadata["ngram_lengths"] = self.subwords.lengths[0], self.subwords.lengths[-1]
             tensors |= {"ngram_hashes": self.subwords.hashes, "ngram_vectors": self.subwords.vectors}
-        model_file.save(path, KIND, metadata, tensors, overwrite)
+        return metadata, tensors

@@ -7,9 +7,8 @@ import numpy as np
 
 from w2vrnn.compute.arrays import Array, Trainable
 from w2vrnn.compute.formulas import Hyperparameters
-from w2vrnn.lm.network import Network
+from w2vrnn.lm.network import LanguageNetwork, Regularization
 from w2vrnn.lm.recurrent import TOKENS_PER_PASS, RecurrentModel, carry_mask
-from w2vrnn.lm.settings import Recipe
 from w2vrnn.nn.update_rules import rmsprop
 from w2vrnn.text.vocabulary import EOS
 
@@ -59,7 +58,7 @@ class Reader:
         self.network, self.ops, self.rate = model.network, model.ops.workspace, rate
         self.independent_lines = model.independent_lines
         if rate:
-            self.network = Network(model.network.architecture, len(model.codec.vocabulary))
+            self.network = LanguageNetwork(model.network.config, len(model.codec.vocabulary))
             self.ops = model.ops.like(frozen=False)
             self.network.parameters.allocate(self.ops, trainable=True)
             self.trained = model.network.parameters.values
@@ -72,7 +71,7 @@ class Reader:
         if not self.rate:
             features = network.features(ops, inputs["ids"], inputs["carry"], self.state)
             return network.softmax.losses(ops, features, inputs["targets"]), features
-        losses, features = network.backpropagate(ops, inputs, self.state, Recipe())
+        losses, features = network.backpropagate(ops, inputs, self.state, Regularization())
         arrays = Trainable(parameters.values[None], parameters.gradients[None], m=None, v=self.squares[None])
         ops.update(rmsprop, arrays, None, inputs["hyperparameters"])
         return losses, features

@@ -5,21 +5,29 @@ from functools import lru_cache
 import numpy as np
 
 from w2vrnn.compute.random_bits import random_bits
+from w2vrnn.config import Config
 from w2vrnn.lm.network import TextBatch
-from w2vrnn.lm.settings import Recipe
 from w2vrnn.nn.layers import dropout_seeds
 from w2vrnn.text.corpus import slices
 from w2vrnn.text.vocabulary import EOS
 
 
+class BatchConfig(Config, frozen=True):
+    bptt: int
+    batch_size: int
+    independent_lines: bool = False
+    reset_chance: float = 0
+    word_dropout: float = 0
+
+
 class Batches:
     """The text as a ring, around which B streams move at equal distances, each carrying its state along."""
 
-    def __init__(self, ids: np.ndarray, recipe: Recipe, seed: int) -> None:
-        self.ids, self.recipe, self.seed = ids, recipe, seed
-        self.tokens = recipe.bptt * recipe.batch_size
+    def __init__(self, ids: np.ndarray, config: BatchConfig, seed: int) -> None:
+        self.ids, self.config, self.seed = ids, config, seed
+        self.tokens = config.bptt * config.batch_size
         self.per_epoch = -(-len(ids) // self.tokens)
-        self.window = np.arange(-1, recipe.bptt)[:, None] + np.arange(recipe.batch_size) * len(ids) // recipe.batch_size
+        self.window = np.arange(-1, config.bptt)[:, None] + np.arange(config.batch_size) * len(ids) // config.batch_size
         self._shuffled = lru_cache(1)(self._shuffle)
 
     def _shuffle(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
@@ -33,15 +41,15 @@ class Batches:
         return new_ends, ends[order] - new_ends
 
     def inputs(self, step: int, rng: np.random.Generator) -> TextBatch:
-        recipe = self.recipe
-        places = (self.window + step * recipe.bptt) % len(self.ids)
-        if recipe.independent_lines:
+        config = self.config
+        places = (self.window + step * config.bptt) % len(self.ids)
+        if config.independent_lines:
             ends, moves = self._shuffled(step // self.per_epoch)
             places += moves[np.searchsorted(ends, places, side="right")]
         block = self.ids[places]
         ids, targets = block[:-1], block[1:]
         resets = (targets == EOS) & (
-            rng.random(targets.shape) < (1 if recipe.independent_lines else recipe.reset_chance)
+            rng.random(targets.shape) < (1 if config.independent_lines else config.reset_chance)
         )
         seeds = dropout_seeds(rng)
         inputs: TextBatch = {
@@ -50,7 +58,7 @@ class Batches:
             "carry": np.where(resets, 0, 1).astype(np.float32),
             "seeds": seeds,
         }
-        if recipe.word_dropout:
-            kept = random_bits(ids.astype(np.uint32), seeds[-1]) >= recipe.word_dropout * 2**32
-            inputs["word_scale"] = np.where(kept, 1 / (1 - recipe.word_dropout), 0).astype(np.float32)[:, :, None]
+        if config.word_dropout:
+            kept = random_bits(ids.astype(np.uint32), seeds[-1]) >= config.word_dropout * 2**32
+            inputs["word_scale"] = np.where(kept, 1 / (1 - config.word_dropout), 0).astype(np.float32)[:, :, None]
         return inputs

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,14 +9,14 @@ from w2vrnn import progress
 from w2vrnn.errors import SettingsError
 from w2vrnn.lm.loading import as_models
 from w2vrnn.lm.mixture import Mixture
-from w2vrnn.lm.settings import Mixing
+from w2vrnn.lm.settings import MixingSettings, PerplexitySettings
 from w2vrnn.nn.language_model import LanguageModel
-from w2vrnn.settings import RunSettings, split_options
+from w2vrnn.settings import UseSettings, documented, fill
 from w2vrnn.storage.paths import FilePath
 from w2vrnn.text import datasets
 from w2vrnn.text.corpus import Corpus, encode
 from w2vrnn.text.reading.sources import Source
-from w2vrnn.text.settings import ReadSettings
+from w2vrnn.text.settings import Columns, ReadSettings
 from w2vrnn.text.vocabulary import UNK
 
 
@@ -64,27 +63,33 @@ def measure(mixture: Mixture, corpus: Corpus) -> Perplexity:
     )
 
 
+@documented(PerplexitySettings, MixingSettings, ReadSettings, UseSettings)
 def perplexity(
     model: LanguageModel | FilePath,
     text: Source | None = None,
     *,
-    dataset: str | None = None,
-    independent_lines: bool = False,
     mix: LanguageModel | FilePath | None = None,
     valid: Source | None = None,
-    precision: str = "float32",
-    **options: Any,
+    dataset: str | None = None,
+    independent_lines: bool = PerplexitySettings.independent_lines,
+    cache: bool = MixingSettings.cache,
+    dynamic: bool = MixingSettings.dynamic,
+    encoding: str = ReadSettings.encoding,
+    text_column: Columns | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    precision: str | None = None,
 ) -> Perplexity:
-    """The exact perplexity of `text`, or of a data set's test split.
+    """The perplexity of `text`, or of a data set's test split. It is in float32, however the model was opened.
 
     The weights of a cache and of the model to `mix` in are fitted on `valid`, or on the data set's validation split.
-    It is exact, however the model was opened, unless another `precision` is given here.
-    Options: `Mixing`, `ReadSettings` and `RunSettings`.
     """
-    mixing, reading, _ = split_options(options, Mixing, ReadSettings, RunSettings)
+    arguments = locals()
+    mixing, reading = MixingSettings.take(arguments), ReadSettings.take(arguments)
+    use = fill(UseSettings.take(arguments), {"precision": "float32"})
     if (text is None) == (dataset is None):
-        raise SettingsError("Give either a text to score or --dataset.")
-    mixture = Mixture(*as_models(model, mix, options | {"precision": precision}), mixing, independent_lines)
+        raise SettingsError("Give either a text to score or `dataset`.")
+    mixture = Mixture(*as_models(model, mix, use), mixing, independent_lines)
     if text is None:
         text, reading = datasets.test_split(str(dataset), reading)
         if valid is None and not mixture.plain:

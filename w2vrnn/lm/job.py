@@ -14,12 +14,12 @@ from w2vrnn.compute.ranks import ALONE, Ranks
 from w2vrnn.compute.threads import share
 from w2vrnn.errors import SettingsError
 from w2vrnn.lm import batches, sampling
-from w2vrnn.lm.network import Network, TextBatch
+from w2vrnn.lm.network import LanguageNetwork, TextBatch
 from w2vrnn.lm.presets import Plan
 from w2vrnn.lm.recurrent import MOST_STREAMS, RecurrentModel
-from w2vrnn.lm.settings import Writing
+from w2vrnn.lm.settings import SamplingSettings
 from w2vrnn.nn.losses import Noise
-from w2vrnn.nn.settings import Search
+from w2vrnn.nn.settings import DecodingSettings
 from w2vrnn.nn.training import Batch, Job
 from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings
@@ -33,6 +33,8 @@ LEAST_IN_A_STREAM = 1000  # tokens, in validation
 class LanguageModelJob(Job):
     """Every rank makes the whole batch, and trains on its own streams of it."""
 
+    can_continue = True
+
     def __init__(
         self,
         corpus: Corpus,
@@ -42,38 +44,38 @@ class LanguageModelJob(Job):
         test_tokens: int = 0,
         ranks: Ranks = ALONE,
     ) -> None:
-        recipe, words = plan.recipe, len(corpus.counts)
-        if recipe.batch_size < ranks.size:
-            raise SettingsError(f"{ranks.size} ranks cannot share {recipe.batch_size} streams. Raise --batch-size.")
-        self.recipe, self.valid, self.seed, self.ranks = recipe, valid, run.seed, ranks
+        batch_size, words = plan.batches.batch_size, len(corpus.counts)
+        if batch_size < ranks.size:
+            raise SettingsError(f"{ranks.size} ranks cannot share {batch_size} streams. Raise `batch_size`.")
+        self.plan, self.valid, self.seed, self.ranks = plan, valid, run.seed, ranks
         self.valid_size = len(valid)
-        self.streams = slice(*share(recipe.batch_size, ranks.rank, ranks.size))
-        self.network = Network(plan.architecture, words)
+        self.streams = slice(*share(batch_size, ranks.rank, ranks.size))
+        self.network = LanguageNetwork(plan.network, words)
         self.parameters = self.network.parameters
-        self.batches = batches.Batches(corpus.ids, recipe, run.seed)
+        self.batches = batches.Batches(corpus.ids, plan.batches, run.seed)
         self.steps_per_epoch, self.tokens_per_step = self.batches.per_epoch, self.batches.tokens
         self.hopeless_loss = 10 + 3 * math.log(words)
 
-        activations = 16 * self.tokens_per_step * plan.architecture.hidden * plan.architecture.layers / ranks.size
+        activations = 16 * self.tokens_per_step * plan.network.hidden * plan.network.layers / ranks.size
         require_memory(
-            4 * (6 * self.parameters.count + activations), "This model", "Lower --hidden, --dim or --batch-size."
+            4 * (6 * self.parameters.count + activations), "This model", "Lower `hidden`, `dim` or `batch_size`."
         )
-        self.ops = backend(run, plan.descent.precision)
+        self.ops = backend(run, plan.trainer.precision)
         self.parameters.allocate(self.ops, trainable=True)
-        self.carried = {"state": self.network.stack.zero_state(self.ops, recipe.batch_size)}
-        self.model = RecurrentModel(corpus.codec, self.network, backend(run), {"settings": plan.described()})
+        self.carried = {"state": self.network.stack.zero_state(self.ops, batch_size)}
+        self.model = RecurrentModel(corpus.codec, self.network, backend(run), {"settings": plan.settings})
         self._plan_softmax(corpus.counts, test_tokens)
 
     def _plan_softmax(self, counts: np.ndarray, test_tokens: int) -> None:
         """Decides by the multiplications for each token, in the layers and in either softmax."""
-        recipe, width = self.recipe, self.network.softmax.weights.shape[1]
+        plan, width = self.plan, self.network.softmax.weights.shape[1]
         body = sum(math.prod(each.shape) for each in self.parameters.named.values() if not each.table)
         full = body + len(counts) * width
-        sampled = body + recipe.noise_words * width
-        wanted = recipe.softmax == "sampled" or (recipe.softmax == "auto" and full > 1.2 * sampled)
-        self.noise = Noise(counts, recipe.noise_words) if wanted and recipe.noise_words < len(counts) else None
+        sampled = body + plan.noise_words * width
+        wanted = plan.softmax == "sampled" or (plan.softmax == "auto" and full > 1.2 * sampled)
+        self.noise = Noise(counts, plan.noise_words) if wanted and plan.noise_words < len(counts) else None
         closing_share = min(FULL_SOFTMAX_STEPS, FULL_SOFTMAX_WORK * sampled / full)
-        self.sampled_share = 1 if recipe.softmax == "sampled" else 1 - closing_share
+        self.sampled_share = 1 if plan.softmax == "sampled" else 1 - closing_share
         self.closing_size = test_tokens * (full + 3 * body) / full  # one stream makes poor use of the layers' weights
         if self.noise and self.sampled_share < 1:  # the first step with the full softmax is far longer than the last
             self.closing_size += 4 * self.tokens_per_step
@@ -93,7 +95,7 @@ class LanguageModelJob(Job):
 
     def backpropagate(self, inputs: TextBatch) -> Array:
         state = self.carried["state"][:, :, self.streams]
-        return self.network.backpropagate(self.ops, inputs, state, self.recipe)[0]
+        return self.network.backpropagate(self.ops, inputs, state, self.plan.regularization)[0]
 
     def collect(self) -> None:
         state = self.carried["state"]
@@ -107,16 +109,14 @@ class LanguageModelJob(Job):
         first, last = share(streams, self.ranks.rank, self.ranks.size)
         cuts = np.arange(first, last + 1) * len(self.valid) // streams
         with progress.task("Validating", int(cuts[-1] - cuts[0]), "tokens") as task:
-            for places, losses in self.model.stream_losses(self.valid, cuts, self.recipe.independent_lines):
+            for places, losses in self.model.stream_losses(self.valid, cuts, self.model.independent_lines):
                 task.advance(len(places))
                 yield losses.sum(dtype=np.float64), len(places)
 
     def report(self, entry: dict[str, float]) -> None:
         validation = f", validation perplexity {math.exp(entry['valid_loss']):.2f}" if self.holds_out else ""
         log.info("Epoch %.3g: training loss %.3f%s", entry["epoch"], entry["train_loss"], validation)
-        for temperature in self.recipe.temperatures():
-            writing = Writing(length=120 if self.model.codec.tokenizer.name == "char" else 30)
-            text = "".join(
-                sampling.write(self.model, writing, Search(temperature), 1, np.random.default_rng(self.seed))[0]
-            )
+        for temperature in self.plan.sample_temperatures:
+            settings = SamplingSettings(length=120 if self.model.codec.tokenizer.name == "char" else 30, seed=self.seed)
+            text = "".join(sampling.write(self.model, settings, DecodingSettings(temperature))[0])
             log.info("  at %g: %s", temperature, text.replace("\n", " / "))

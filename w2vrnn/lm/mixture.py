@@ -10,7 +10,7 @@ from w2vrnn.compute.threads import one_blas_thread
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.lm import adaptation
 from w2vrnn.lm.recurrent import RecurrentModel
-from w2vrnn.lm.settings import Mixing
+from w2vrnn.lm.settings import MixingSettings
 from w2vrnn.nn.language_model import LanguageModel
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.corpus import IdStore, encode, slices
@@ -42,16 +42,16 @@ class Mixture:
     """Its parts, in order: the model, its caches, the other model. It predicts the first model's vocabulary."""
 
     def __init__(
-        self, model: LanguageModel, other: LanguageModel | None, mixing: Mixing, independent_lines: bool
+        self, model: LanguageModel, other: LanguageModel | None, mixing: MixingSettings, independent_lines: bool
     ) -> None:
         if mixing.cache or mixing.dynamic:
             if not isinstance(model, RecurrentModel):
                 raise SettingsError(
-                    "--cache and --dynamic need a recurrent model as -m. An n-gram model goes in --mix."
+                    "`cache` and `dynamic` need a recurrent model as `model`. An n-gram model goes in `mix`."
                 )
             if independent_lines:
                 raise SettingsError(
-                    "--cache and --dynamic learn from earlier lines, which --independent-lines forbids."
+                    "`cache` and `dynamic` learn from earlier lines, which `independent_lines` forbids."
                 )
         self.model, self.other, self.cache, self.independent_lines = model, other, mixing.cache, independent_lines
         self.rate = adaptation.DYNAMIC_RATE if mixing.dynamic else 0.0
@@ -107,14 +107,14 @@ class Mixture:
     def tune_on(self, valid: Source | None, reading: ReadSettings, scored: np.ndarray | None = None) -> None:
         if valid is None:
             if not self.plain:
-                progress.log.info("Using default weights. With --valid FILE they are fitted to text like yours.")
+                progress.log.info("Using default weights. With `valid` FILE they are fitted to text like yours.")
             return
         if self.plain:
-            raise SettingsError("--valid tunes --mix, --cache or --dynamic, and none of them is given.")
+            raise SettingsError("`valid` tunes `mix`, `cache` or `dynamic`, and none of them is given.")
         ids = encode(valid, self.model.codec, reading).ids
         if scored is not None and _overlap(ids[:TUNING_TOKENS], scored, self.model.codec) > 0.5:
             raise SettingsError(
-                "--valid is largely the text being scored, which would flatter the result. Give other text."
+                "`valid` is largely the text being scored, which would flatter the result. Give other text."
             )
         self._tune(ids)
 
@@ -166,7 +166,7 @@ def _translation(model: LanguageModel, other: LanguageModel) -> tuple[np.ndarray
     if len(names) > 1 and names != {"word", "space"}:
         raise W2vrnnError(
             f"The models cannot be mixed: they have different tokens (by the {ours.tokenizer.name} and "
-            f"{theirs.tokenizer.name} tokenisers). Train both with the same --tokenizer."
+            f"{theirs.tokenizer.name} tokenisers). Train both with the same `tokenizer`."
         )
     shares = np.where(ids == UNK, model.frequencies(), 0)
     losses = -np.log(shares / shares.sum(), out=np.zeros(len(ids)), where=ids == UNK)

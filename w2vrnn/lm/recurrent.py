@@ -8,26 +8,13 @@ import numpy as np
 
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, Step
 from w2vrnn.compute.threads import per_thread
-from w2vrnn.lm.network import Network
-from w2vrnn.lm.settings import Architecture
+from w2vrnn.lm.network import LanguageConfig, LanguageNetwork
 from w2vrnn.nn.language_model import LanguageModel
-from w2vrnn.storage import model_file
-from w2vrnn.storage.model_file import ModelFile
-from w2vrnn.storage.paths import FilePath
+from w2vrnn.storage.model_file import ModelFile, Stored
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.vocabulary import EOS, UNK
 
 TOKENS_PER_PASS, MOST_STREAMS, LINES_WINDOW = 1024, 32, 1 << 16
-
-
-def read_weights(file: ModelFile, codec: Codec) -> dict[str, np.ndarray]:
-    """Copies, so that the file may be replaced."""
-    parameters = Network(file.settings(Architecture), len(codec.vocabulary)).parameters
-    return {name: array.copy() for name, array in parameters.read(file).items()}
-
-
-def has_independent_lines(details: dict[str, Any]) -> bool:
-    return details.get("settings", {}).get("independent_lines") is True
 
 
 def carry_mask(targets: np.ndarray, independent_lines: bool) -> np.ndarray:
@@ -38,7 +25,7 @@ def carry_mask(targets: np.ndarray, independent_lines: bool) -> np.ndarray:
 class _Workspace:
     """One thread's working memory and recorded steps. A recorded step keeps its arrays' addresses."""
 
-    def __init__(self, network: Network, ops: ArrayOps) -> None:
+    def __init__(self, network: LanguageNetwork, ops: ArrayOps) -> None:
         self.network, self.ops = network, ops
         self.states: dict[int, Array] = {}
         self.token_steps: dict[int, Step] = {}
@@ -93,9 +80,9 @@ class RecurrentModel(LanguageModel):
 
     kind = "lm"
 
-    def __init__(self, codec: Codec, network: Network, ops: ArrayOps, details: dict[str, Any]) -> None:
+    def __init__(self, codec: Codec, network: LanguageNetwork, ops: ArrayOps, details: dict[str, Any]) -> None:
         self.codec, self.network, self.ops, self.details = codec, network, ops, details
-        self.independent_lines = has_independent_lines(details)
+        self.independent_lines = network.config.independent_lines
 
     @per_thread
     def _workspace(self) -> _Workspace:
@@ -104,15 +91,14 @@ class RecurrentModel(LanguageModel):
     @classmethod
     def restore(cls, file: ModelFile, ops: ArrayOps) -> "RecurrentModel":
         codec = Codec.restore(file)
-        network = Network(file.settings(Architecture), len(codec.vocabulary))
+        network = LanguageNetwork(file.config(LanguageConfig), len(codec.vocabulary))
         network.parameters.load(ops, file)
         return cls(codec, network, ops, file.details())
 
-    def save(self, path: FilePath, overwrite: bool = False) -> None:
+    def stored(self) -> Stored:
         metadata, tensors = self.codec.stored()
-        model_file.save(
-            path, self.kind, metadata | self.details, tensors | self.network.parameters.on_host(self.ops), overwrite
-        )
+        metadata |= {"config": self.network.config.as_dict()} | self.details
+        return metadata, tensors | self.network.parameters.on_host(self.ops)
 
     def start(self, count: int) -> Array:
         return self.network.stack.zero_state(self.ops, count)

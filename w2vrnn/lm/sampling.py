@@ -1,7 +1,7 @@
 """Writing text with a language model, and asking it what comes next."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from w2vrnn.errors import SettingsError
-from w2vrnn.lm.loading import as_model
+from w2vrnn.lm.loading import as_models
 from w2vrnn.lm.recurrent import RecurrentModel
-from w2vrnn.lm.settings import Writing
+from w2vrnn.lm.settings import SamplingSettings
 from w2vrnn.nn import decoding
 from w2vrnn.nn.decoding import State
 from w2vrnn.nn.language_model import LanguageModel
-from w2vrnn.nn.settings import Search
+from w2vrnn.nn.settings import DecodingSettings
 from w2vrnn.progress import log
-from w2vrnn.settings import RunSettings, split_options
+from w2vrnn.settings import TOP, UseSettings, documented
 from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.vocabulary import EOS, UNK
 
@@ -43,7 +43,7 @@ class Context:
     logits: np.ndarray
 
     def __repr__(self) -> str:
-        return f"<Context: {', '.join(f'{word!r} {chance:.3f}' for word, chance in self.top(5))}, ...>"
+        return f"<Context: {', '.join(f'{word!r} {p:.3f}' for word, p in self.top(5))}, ...>"
 
     @classmethod
     def after(cls, model: LanguageModel, state: State, ids: list[int]) -> "Context":
@@ -58,17 +58,24 @@ class Context:
         """Of each of `model.codec.vocabulary.words` coming next."""
         return np.exp(decoding.log_softmax(self.logits.astype(np.float64)))
 
-    def top(self, count: int = 10) -> list[Prediction]:
+    def top(self, count: int = TOP) -> list[Prediction]:
         words = self.model.codec.vocabulary.words
         return [
             Prediction(words[n], float(self.probabilities[n])) for n in np.argsort(-self.logits, kind="stable")[:count]
         ]
 
 
-def predict(model: LanguageModel | FilePath, prompt: str = "", **options: Any) -> Context:
-    """What may follow `prompt` at the start of a line. Options: `threads` and `device`."""
-    split_options(options, RunSettings)
-    model = as_model(model, options)
+@documented(UseSettings)
+def predict(
+    model: LanguageModel | FilePath,
+    prompt: str = "",
+    *,
+    threads: int | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+) -> Context:
+    """What may follow `prompt` at the start of a line."""
+    model, _ = as_models(model, None, UseSettings.take(locals()))
     return Context.after(model, model.start(1), [EOS, *_ids(model, model.codec.tokenizer.tokens(prompt))])
 
 
@@ -80,30 +87,27 @@ def _to_line_end(ids: Iterable[int], length: int) -> Iterator[int]:
             return
 
 
-def write(
-    model: LanguageModel, writing: Writing, search: Search, count: int, rng: np.random.Generator
-) -> list[Iterator[str]]:
-    """The pieces of `count` texts. One sampled text is made as its pieces are asked for."""
+def write(model: LanguageModel, settings: SamplingSettings, search: DecodingSettings) -> list[Iterator[str]]:
+    """The pieces of each text. One sampled text is made as its pieces are asked for."""
     tokenizer, vocabulary = model.codec.tokenizer, model.codec.vocabulary
-    prompt = tokenizer.tokens(writing.prompt)
-    skipped = tokenizer.tokens(writing.skip.strip())
+    count, rng = settings.count, np.random.default_rng(settings.seed)
+    prompt = tokenizer.tokens(settings.prompt)
+    skipped = tokenizer.tokens(settings.skip.strip())
     banned = sorted(
         {vocabulary.index[token] for token in skipped if token in vocabulary.index}
-        | ({UNK} if not writing.allow_unknown else set())
+        | ({UNK} if not settings.allow_unknown else set())
     )
     if len(banned) == len(vocabulary):
-        raise SettingsError("--skip leaves no token to write.")
-    if not 1 <= count <= (search.beam or 10_000):
-        raise SettingsError(
-            f"--count must be from 1 to {search.beam or 10_000:,}{', the --beam' if search.beam else ''}."
-        )
-    length = (400 if tokenizer.name == "char" else 100) if writing.length is None else writing.length
+        raise SettingsError("`skip` leaves no token to write.")
+    if search.beam and count > search.beam:
+        raise SettingsError(f"`count` must be at most {search.beam:,}, the `beam`.")
+    length = (400 if tokenizer.name == "char" else 100) if settings.length is None else settings.length
     # A model of separate lines writes whole ones, unless the user has set the length.
     whole_lines = (
-        writing.length is None and not search.beam and isinstance(model, RecurrentModel) and model.independent_lines
+        settings.length is None and not search.beam and isinstance(model, RecurrentModel) and model.independent_lines
     )
-    rules = decoding.Rules(2 * length if whole_lines else length, EOS, writing.stop_at_line_end, banned)
-    start = predict(model, writing.prompt)
+    rules = decoding.Rules(2 * length if whole_lines else length, EOS, settings.stop_at_line_end, banned)
+    start = predict(model, settings.prompt)
 
     texts: Iterable[Iterable[int]]
     if search.beam:
@@ -119,29 +123,77 @@ def write(
     return [tokenizer.pieces(itertools.chain(prompt, (vocabulary.words[n] for n in text if n >= 0))) for text in texts]
 
 
+def _streams(model: LanguageModel | FilePath, arguments: Mapping[str, Any]) -> list[Iterator[str]]:
+    settings, search = SamplingSettings.take(arguments), DecodingSettings.take(arguments)
+    return write(as_models(model, None, UseSettings.take(arguments))[0], settings, search)
+
+
+@documented(SamplingSettings, DecodingSettings, UseSettings)
 def stream_samples(
     model: LanguageModel | FilePath,
-    count: int = 1,
+    count: int = SamplingSettings.count,
     *,
+    prompt: str = SamplingSettings.prompt,
+    length: int | None = None,
+    stop_at_line_end: bool = SamplingSettings.stop_at_line_end,
+    skip: str = SamplingSettings.skip,
+    allow_unknown: bool = SamplingSettings.allow_unknown,
     seed: int | None = None,
+    temperature: float = DecodingSettings.temperature,
+    top_k: int | None = None,
+    top_p: float = DecodingSettings.top_p,
+    repetition_penalty: float = DecodingSettings.repetition_penalty,
+    beam: int | None = None,
+    threads: int | None = None,
+    device: str | None = None,
     precision: str | None = None,
-    **options: Any,
 ) -> list[Iterator[str]]:
-    """For each of `count` texts, the prompt and its continuation, piece by piece.
-
-    Options: `Writing`, `Search`, `threads` and `device`. With no `seed`, every call differs.
-    """
-    writing, search, _ = split_options(options | {"seed": seed or 0}, Writing, Search, RunSettings)
-    return write(
-        as_model(model, options | {"precision": precision}), writing, search, count, np.random.default_rng(seed)
-    )
+    """For each text, the prompt and its continuation, piece by piece."""
+    return _streams(model, locals())
 
 
-def samples(model: LanguageModel | FilePath, count: int, **options: Any) -> list[str]:
-    """Several texts, written as one batch. Options: those of `stream_samples`."""
-    return ["".join(pieces) for pieces in stream_samples(model, count, **options)]
+@documented(SamplingSettings, DecodingSettings, UseSettings)
+def samples(
+    model: LanguageModel | FilePath,
+    count: int,
+    *,
+    prompt: str = SamplingSettings.prompt,
+    length: int | None = None,
+    stop_at_line_end: bool = SamplingSettings.stop_at_line_end,
+    skip: str = SamplingSettings.skip,
+    allow_unknown: bool = SamplingSettings.allow_unknown,
+    seed: int | None = None,
+    temperature: float = DecodingSettings.temperature,
+    top_k: int | None = None,
+    top_p: float = DecodingSettings.top_p,
+    repetition_penalty: float = DecodingSettings.repetition_penalty,
+    beam: int | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+) -> list[str]:
+    """Several texts, each of which is the prompt and a continuation."""
+    return ["".join(pieces) for pieces in _streams(model, locals())]
 
 
-def sample(model: LanguageModel | FilePath, prompt: str = "", **options: Any) -> str:
-    """One text. Options: those of `stream_samples`."""
-    return samples(model, 1, prompt=prompt, **options)[0]
+@documented(SamplingSettings, DecodingSettings, UseSettings)
+def sample(
+    model: LanguageModel | FilePath,
+    prompt: str = SamplingSettings.prompt,
+    *,
+    length: int | None = None,
+    stop_at_line_end: bool = SamplingSettings.stop_at_line_end,
+    skip: str = SamplingSettings.skip,
+    allow_unknown: bool = SamplingSettings.allow_unknown,
+    seed: int | None = None,
+    temperature: float = DecodingSettings.temperature,
+    top_k: int | None = None,
+    top_p: float = DecodingSettings.top_p,
+    repetition_penalty: float = DecodingSettings.repetition_penalty,
+    beam: int | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+) -> str:
+    """One text: the prompt and its continuation."""
+    return "".join(_streams(model, locals())[0])

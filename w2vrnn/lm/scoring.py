@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,15 +11,15 @@ import numpy as np
 from w2vrnn.lm.evaluation import exponential
 from w2vrnn.lm.loading import as_models
 from w2vrnn.lm.mixture import Mixture
-from w2vrnn.lm.settings import UNKNOWN_PENALTY, Mixing, Rescoring, Scoring
+from w2vrnn.lm.settings import UNKNOWN_PENALTY, MixingSettings, RescoringSettings, ScoringSettings
 from w2vrnn.nn.language_model import LanguageModel
-from w2vrnn.settings import RunSettings, split_options
+from w2vrnn.settings import UseSettings, documented
 from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.numbering import LINE_END, UNSEEN
 from w2vrnn.text.reading import nbest, sources
 from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.sequences import ForeignLines, LineEncoder
-from w2vrnn.text.settings import ReadSettings
+from w2vrnn.text.settings import Columns, ReadSettings
 from w2vrnn.text.vocabulary import EOS_WORD
 
 
@@ -38,17 +38,16 @@ class LineScore(NamedTuple):
 
 
 class _Scorer:
-    """Opens the models that the options name, and scores batches of lines."""
+    """Opens the models that a function's arguments name, and scores batches of lines."""
 
-    def __init__(self, model: LanguageModel | FilePath, per_token: bool, options: dict[str, Any]) -> None:
-        settings = {name: value for name, value in options.items() if name not in ("mix", "valid", "precision")}
-        scoring, self.reading, _ = split_options(settings, Scoring, ReadSettings, RunSettings)
-        self.mixture = Mixture(*as_models(model, options.get("mix"), options), Mixing(), independent_lines=True)
-        self.mixture.tune_on(options.get("valid"), self.reading)
-        self.penalty = scoring.unknown_penalty
-        if self.penalty is None:
-            self.penalty = UNKNOWN_PENALTY if self.mixture.has_unknown_class else 0
-        self.codec, self.per_token = self.mixture.model.codec, per_token
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        scoring, self.reading = ScoringSettings.take(arguments), ReadSettings.take(arguments)
+        models = as_models(arguments["model"], arguments["mix"], UseSettings.take(arguments))
+        self.mixture = Mixture(*models, MixingSettings(), independent_lines=True)
+        self.mixture.tune_on(arguments["valid"], self.reading)
+        default_penalty = UNKNOWN_PENALTY if self.mixture.has_unknown_class else 0
+        self.penalty = default_penalty if scoring.unknown_penalty is None else scoring.unknown_penalty
+        self.codec, self.per_token = self.mixture.model.codec, scoring.per_token
         self.encoder, self.foreign = LineEncoder(self.codec), ForeignLines()
 
     def __call__(self, lines: list[str]) -> Iterator[LineScore]:
@@ -56,13 +55,13 @@ class _Scorer:
         unseen = ids == UNSEEN
         starts = np.concatenate([[0], np.flatnonzero(ids == LINE_END) + 1])
         losses = np.concatenate(list(self.mixture.losses(self.encoder.settled(ids))))
-        log10s = losses.astype(np.float64) / -math.log(10) - unseen * self.penalty
+        log10s = losses.astype(np.float64) / -math.log(10) - np.where(unseen, self.penalty, 0)
         columns = np.add.reduceat(log10s, starts[:-1]), np.diff(starts), np.add.reduceat(unseen, starts[:-1], dtype=int)
         details: Iterable[Any] = itertools.repeat(None)
         if self.per_token:
             bits = np.split(log10s * -math.log2(10), starts[1:-1])
             tokens = ([*self.codec.tokenizer.tokens(line), EOS_WORD] for line in lines)
-            details = (list(zip(own, each.tolist())) for own, each in zip(tokens, bits))
+            details = (list(zip(line, each.tolist())) for line, each in zip(tokens, bits))
         return map(LineScore._make, zip(lines, *(column.tolist() for column in columns), details))
 
     def batches(self, text: Source, reading: ReadSettings | None = None) -> Iterator[sources.Lines]:
@@ -70,21 +69,49 @@ class _Scorer:
         self.foreign.report()
 
 
+@documented(ScoringSettings, ReadSettings, UseSettings)
 def score(
-    model: LanguageModel | FilePath, text: Source, *, per_token: bool = False, **options: Any
+    model: LanguageModel | FilePath,
+    text: Source,
+    *,
+    mix: LanguageModel | FilePath | None = None,
+    valid: Source | None = None,
+    per_token: bool = ScoringSettings.per_token,
+    unknown_penalty: float | None = None,
+    encoding: str = ReadSettings.encoding,
+    text_column: Columns | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    precision: str | None = None,
 ) -> Iterator[LineScore]:
     """Scores each line from a fresh state, in order, as the lines come.
 
-    Options: `mix` (another model), `valid` (text to fit its weight on), `precision`, `unknown_penalty`, `ReadSettings`
-    and `RunSettings`.
+    Another model can be given to `mix` in, and `valid` text to fit its weight on.
     """
-    scorer = _Scorer(model, per_token, options)
+    scorer = _Scorer(locals())
     return itertools.chain.from_iterable(scorer(lines.texts) for lines in scorer.batches(text))
 
 
-def filter_lines(model: LanguageModel | FilePath, text: Source, max_perplexity: float, **options: Any) -> Iterator[str]:
-    """The lines that are at most this perplexing; of a table, its header and whole rows. Options: those of `score`."""
-    scorer = _Scorer(model, False, options)
+@documented(ScoringSettings, ReadSettings, UseSettings)
+def filter_lines(
+    model: LanguageModel | FilePath,
+    text: Source,
+    max_perplexity: float,
+    *,
+    mix: LanguageModel | FilePath | None = None,
+    valid: Source | None = None,
+    unknown_penalty: float | None = None,
+    encoding: str = ReadSettings.encoding,
+    text_column: Columns | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+) -> Iterator[str]:
+    """The lines that reach at most `max_perplexity`; of a table, its header and whole rows.
+
+    Another model can be given to `mix` in, and `valid` text to fit its weight on.
+    """
+    scorer = _Scorer(locals())
 
     def kept() -> Iterator[str]:
         heading = None
@@ -106,12 +133,30 @@ class Hypothesis:
     """The first-pass score, plus the weighted log10 probability, less the word penalty."""
 
 
+@documented(RescoringSettings, ScoringSettings, ReadSettings, UseSettings)
 def rescore(
-    model: LanguageModel | FilePath, text: Source, *, per_token: bool = False, **options: Any
+    model: LanguageModel | FilePath,
+    text: Source,
+    *,
+    mix: LanguageModel | FilePath | None = None,
+    valid: Source | None = None,
+    first_pass: bool = RescoringSettings.first_pass,
+    lm_weight: float = RescoringSettings.lm_weight,
+    word_penalty: float = RescoringSettings.word_penalty,
+    per_token: bool = ScoringSettings.per_token,
+    unknown_penalty: float | None = None,
+    encoding: str = ReadSettings.encoding,
+    text_column: Columns | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    precision: str | None = None,
 ) -> Iterator[list[Hypothesis]]:
-    """Yields each list of an n-best file, in its order. Options: `Rescoring`, and those of `score`."""
-    rescoring = Rescoring(**{name: options.pop(name) for name in vars(Rescoring()) if name in options})
-    scorer = _Scorer(model, per_token, options)
+    """Yields each list of an n-best file, in its order.
+
+    Another model can be given to `mix` in, and `valid` text to fit its weight on.
+    """
+    rescoring = RescoringSettings.take(locals())
+    scorer = _Scorer(locals())
 
     def hypotheses() -> Iterator[Hypothesis]:
         for entries in nbest.read(scorer.batches(text, scorer.reading.as_it_is()), rescoring.first_pass):

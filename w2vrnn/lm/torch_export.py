@@ -6,18 +6,16 @@ import numpy as np
 
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.lm.recurrent import RecurrentModel
-from w2vrnn.storage import model_file
+from w2vrnn.storage import tensor_file
 from w2vrnn.storage.paths import FilePath
 
 
 def write(model: RecurrentModel, path: FilePath, overwrite: bool = False) -> None:
     """For a module with `embedding`, `rnn`, `output` and perhaps `projection`. The vocabulary is in the metadata."""
-    architecture = model.network.architecture
+    config = model.network.config
     ours = model.network.parameters.on_host(model.ops)
-    if architecture.cell not in ("lstm", "gru", "rnn"):
-        raise W2vrnnError(
-            f"PyTorch has no {architecture.cell} cell. Only lstm, gru and rnn models can be exported to it."
-        )
+    if config.cell not in ("lstm", "gru", "rnn"):
+        raise W2vrnnError(f"PyTorch has no {config.cell} cell. Only lstm, gru and rnn models can be exported to it.")
     tensors = {
         "embedding.weight": ours["embedding"],
         "output.weight": ours.get("output", ours["embedding"]),
@@ -25,17 +23,16 @@ def write(model: RecurrentModel, path: FilePath, overwrite: bool = False) -> Non
     }
     if "projection" in ours:
         tensors["projection.weight"] = ours["projection"].T
-    for n in range(architecture.layers):
+    for n in range(config.layers):
         bias, extra = ours[f"layers.{n}.bias"], ours[f"layers.{n}.own"].ravel()
         tensors |= {
             f"rnn.weight_ih_l{n}": ours[f"layers.{n}.input"].T,
             f"rnn.weight_hh_l{n}": ours[f"layers.{n}.recurrent"].T,
         }
         tensors |= {f"rnn.bias_ih_l{n}": bias, f"rnn.bias_hh_l{n}": np.pad(extra, (len(bias) - len(extra), 0))}
-    config = vars(architecture) | {
+    described = config.as_dict() | {
         "tokenizer": model.codec.tokenizer.name,
         "lowercase": model.codec.tokenizer.lowercase,
-        "independent_lines": model.independent_lines,
     }
-    header = {"format": "pt", "config": json.dumps(config), "vocabulary": json.dumps(model.codec.vocabulary.words)}
-    model_file.save_tensors(path, header, tensors, overwrite)
+    header = {"format": "pt", "config": json.dumps(described), "vocabulary": json.dumps(model.codec.vocabulary.words)}
+    tensor_file.write(path, header, tensors, overwrite)

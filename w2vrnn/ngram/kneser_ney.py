@@ -170,7 +170,7 @@ def estimate(ids: np.ndarray, words: int, order: int, threads: int) -> Trie:
             arrays = level.context_starts, level.counts, level.suffixes, np.array([0, *(cuts or FALLBACK_DISCOUNTS)])
             _interpolate(*arrays, probabilities[-2], probabilities[-1], backoffs[-1])
             if starts[-1] + len(level.counts) > MAX_NGRAMS:
-                raise W2vrnnError(f"A model holds at most {MAX_NGRAMS:,} n-grams. Lower --order, or set --max-vocab.")
+                raise W2vrnnError(f"A model holds at most {MAX_NGRAMS:,} n-grams. Lower `order`, or set `max_vocab`.")
             level.context_starts += starts[-1]
             last_words.append(level.last_words)
             children.append(level.context_starts[:-1])

@@ -10,9 +10,7 @@ from w2vrnn.compute.threads import per_thread, run_parts, share
 from w2vrnn.ngram.settings import MAX_ORDER
 from w2vrnn.ngram.trie import Trie, WordGroup, walk
 from w2vrnn.nn.language_model import LanguageModel
-from w2vrnn.storage import model_file
-from w2vrnn.storage.model_file import ModelFile
-from w2vrnn.storage.paths import FilePath
+from w2vrnn.storage.model_file import ModelFile, Stored
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.corpus import SLICE
 from w2vrnn.text.vocabulary import EOS, FIRST_WORD, UNK
@@ -62,10 +60,10 @@ class NgramModel(LanguageModel):
             raise file.damaged("its n-grams do not form a tree")
         return cls(codec, trie, threads, file.details())
 
-    def save(self, path: FilePath, overwrite: bool = False) -> None:
+    def stored(self) -> Stored:
         metadata, tensors = self.codec.stored()
         metadata |= {"order": self.trie.order, "ngrams": np.diff(self.trie.order_starts).tolist()}
-        model_file.save(path, self.kind, metadata | self.details, tensors | self.trie._asdict(), overwrite)
+        return metadata | self.details, tensors | self.trie._asdict()
 
     def frequencies(self) -> np.ndarray:
         """An ARPA file has no counts, so there the unigrams serve."""

@@ -49,12 +49,12 @@ def _search(last_words: np.ndarray, words: np.ndarray, lows: np.ndarray, sizes: 
     while count:
         remaining = 0
         for n in range(count):
-            own = np.uint64(active[n])
-            half = sizes[own] >> 1
-            lows[own] += half * (last_words[np.uint64(lows[own] + half)] <= words[own])
-            sizes[own] -= half
-            active[remaining] = own
-            remaining += sizes[own] > 1
+            query = np.uint64(active[n])
+            half = sizes[query] >> 1
+            lows[query] += half * (last_words[np.uint64(lows[query] + half)] <= words[query])
+            sizes[query] -= half
+            active[remaining] = query
+            remaining += sizes[query] > 1
         count = remaining
 
 
@@ -66,9 +66,9 @@ def walk(trie: Trie, ids: np.ndarray, contexts: np.ndarray, work: np.ndarray, lo
     """
     found, lows, sizes, active = work[0], work[1], work[2], work[3]
     for start in range(0, len(ids), len(found)):
-        words, own = ids[start : start + len(found)], losses[start:]
+        words, part_losses = ids[start : start + len(found)], losses[start:]
         for at, word in enumerate(words):
-            found[at], own[at] = word, -trie.log_probabilities[word]
+            found[at], part_losses[at] = word, -trie.log_probabilities[word]
         for order in range(len(contexts)):
             for at, word in enumerate(words):  # each n-gram becomes the next token's context
                 context = contexts[order]
@@ -76,12 +76,12 @@ def walk(trie: Trie, ids: np.ndarray, contexts: np.ndarray, work: np.ndarray, lo
                 lows[at] = sizes[at] = 0
                 if context >= 0:
                     lows[at], sizes[at] = trie.children[context], trie.children[context + 1] - trie.children[context]
-                    own[at] -= trie.backoffs[context]
+                    part_losses[at] -= trie.backoffs[context]
             _search(trie.last_words, words, lows, sizes, active)
             for at, word in enumerate(words):
                 found[at] = lows[at] if sizes[at] and trie.last_words[lows[at]] == word else -1
                 if found[at] >= 0:
-                    own[at] = -trie.log_probabilities[found[at]]
+                    part_losses[at] = -trie.log_probabilities[found[at]]
 
 
 class WordGroup:

@@ -1,4 +1,4 @@
-"""The one decoder: sampling and beam search, over any model that gives next-token logits."""
+"""The one decoder: sampling and beam settings, over any model that gives next-token logits."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn.nn.settings import Search
+from w2vrnn.nn.settings import DecodingSettings
 
 State = Any
 BLOCK = 128
@@ -40,56 +40,56 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
 
 
-def _allowed(logits: np.ndarray, used: np.ndarray, search: Search, rules: Rules) -> np.ndarray:
+def _allowed(logits: np.ndarray, used: np.ndarray, settings: DecodingSettings, rules: Rules) -> np.ndarray:
     """The repetition penalty multiplies a used token's log probability (after Keskar et al., 2019)."""
     logits[:, rules.banned] = -np.inf
-    if search.repetition_penalty != 1:
+    if settings.repetition_penalty != 1:
         logits, used[:, rules.end] = log_softmax(logits), False
-        logits[used] *= search.repetition_penalty
+        logits[used] *= settings.repetition_penalty
     return logits
 
 
-def _truncate(weights: np.ndarray, search: Search) -> np.ndarray:
+def _truncate(weights: np.ndarray, settings: DecodingSettings) -> np.ndarray:
     """Of the `top_k` heaviest tokens, the fewest that hold `top_p` of their weight (Holtzman et al., 2020)."""
-    size = min(search.top_k or len(weights), len(weights))
+    size = min(settings.top_k or len(weights), len(weights))
     kept = np.argpartition(-weights, size - 1)[:size] if size < len(weights) else np.arange(size)
-    if search.top_p < 1:
+    if settings.top_p < 1:
         total = weights[kept].sum(dtype=np.float64)
-        kept = kept[weights[kept] >= total * (1 - search.top_p) / size]  # the rest cannot add up to a place
+        kept = kept[weights[kept] >= total * (1 - settings.top_p) / size]  # the rest cannot add up to a place
         kept = kept[np.argsort(-weights[kept], kind="stable")]
-        kept = kept[: weights[kept].cumsum(dtype=np.float64).searchsorted(search.top_p * total) + 1]
+        kept = kept[: weights[kept].cumsum(dtype=np.float64).searchsorted(settings.top_p * total) + 1]
     return kept
 
 
-def _pick(weights: np.ndarray, chance: float) -> int:
-    """A running sum is slow, so that of a long array is taken over blocks first."""
+def _pick(weights: np.ndarray, uniform: float) -> int:
+    """`uniform` is a draw from [0, 1). A running sum is slow, so a long array is summed in blocks first."""
     if len(weights) <= 4 * BLOCK:
         bounds = weights.cumsum(dtype=np.float64)
-        return int(bounds.searchsorted(chance * bounds[-1], side="right"))
+        return int(bounds.searchsorted(uniform * bounds[-1], side="right"))
     sums = np.add.reduceat(weights, np.arange(0, len(weights), BLOCK)).astype(np.float64)
-    block = _pick(sums, chance)
-    within = min(max((chance * sums.sum() - sums[:block].sum()) / sums[block], 0), 1 - 1e-12)
+    block = _pick(sums, uniform)
+    within = min(max((uniform * sums.sum() - sums[:block].sum()) / sums[block], 0), 1 - 1e-12)
     return block * BLOCK + _pick(weights[block * BLOCK : (block + 1) * BLOCK], within)
 
 
-def draw(logits: np.ndarray, search: Search, rng: np.random.Generator) -> int:
-    if search.temperature < 1e-12:
+def draw(logits: np.ndarray, settings: DecodingSettings, rng: np.random.Generator) -> int:
+    if settings.temperature < 1e-12:
         return int(logits.argmax())
-    weights = np.exp((logits - logits.max()) / search.temperature)
-    if search.top_k or search.top_p < 1:
-        kept = _truncate(weights, search)
+    weights = np.exp((logits - logits.max()) / settings.temperature)
+    if settings.top_k or settings.top_p < 1:
+        kept = _truncate(weights, settings)
         return int(kept[_pick(weights[kept], rng.random())])
     return _pick(weights, rng.random())
 
 
 def sample(
-    model: Stepper, state: State, logits: np.ndarray, search: Search, rules: Rules, rng: np.random.Generator
+    model: Stepper, state: State, logits: np.ndarray, settings: DecodingSettings, rules: Rules, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
     """Yields the next token of each text, or -1 for one that has ended. `logits` are those of the first tokens."""
     used, everyone = np.zeros(logits.shape, bool), np.arange(len(logits))
     ended = np.zeros(len(logits), bool)
     for step in range(rules.length):
-        ids = np.array([draw(row, search, rng) for row in _allowed(logits, used, search, rules)], np.int32)
+        ids = np.array([draw(row, settings, rng) for row in _allowed(logits, used, settings, rules)], np.int32)
         used[everyone, ids] = True
         if rules.stops:
             ended |= ids == rules.end
@@ -101,7 +101,7 @@ def sample(
 
 
 def beam_search(
-    model: Stepper, state: State, logits: np.ndarray, search: Search, rules: Rules, width: int
+    model: Stepper, state: State, logits: np.ndarray, settings: DecodingSettings, rules: Rules, width: int
 ) -> list[list[int]]:
     """The likeliest continuations of one text, best first. One that has ended stays in the beam with its score."""
     scores = np.zeros(1)
@@ -109,7 +109,7 @@ def beam_search(
     used = np.zeros(logits.shape, bool)
     steps: list[tuple[np.ndarray, np.ndarray]] = []
     while len(steps) < rules.length and not ended.all():
-        gains = _allowed(log_softmax(logits), used, search, rules).astype(np.float64)
+        gains = _allowed(log_softmax(logits), used, settings, rules).astype(np.float64)
         gains[ended] = -np.inf
         gains[ended, rules.end] = 0
         totals = (scores[:, None] + gains).ravel()
@@ -130,4 +130,6 @@ def beam_search(
         rows = parents[rows]
     texts = np.array(backwards[::-1], np.int32).reshape(len(steps), len(scores)).T.tolist()
     texts = [[token for token in text if not (rules.stops and token == rules.end)] for text in texts]
-    return [texts[n] for n in np.argsort(-scores / [len(text) * rules.per_token + 1 for text in texts], kind="stable")]
+    if rules.per_token:
+        scores = scores / [len(text) + 1 for text in texts]
+    return [texts[n] for n in np.argsort(-scores, kind="stable")]

@@ -4,19 +4,33 @@ Shapes: S source steps, T target steps, B sequences, D features, H units.
 """
 
 from collections.abc import Callable
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, parts, rows
-from w2vrnn.compute.formulas import Cell
-from w2vrnn.nn.layers import Backward, Dropout, Linear, Stack, StackDropout
+from w2vrnn.compute.arrays import Array, ArrayOps, parts, rows
+from w2vrnn.nn.cells import CELLS
+from w2vrnn.nn.layers import Backward, Dropout, Linear, Stack, StackConfig, StackDropout
 from w2vrnn.nn.parameters import Parameters
 
 FAR_BELOW = -1e9
 
 
-def layout(lengths: np.ndarray, steps: int) -> dict[str, np.ndarray]:
+class EncoderConfig(StackConfig, frozen=True):
+    two_way: bool = True
+    dropout: float = 0
+
+
+class Layout(TypedDict):
     """What the layers need to know of the padding. `flip` and `last` index the S * B rows."""
+
+    mask: Array  # (S, B): 0 in the padding
+    flip: Array  # (S, B): each sequence from its end
+    last: Array  # (B,): each sequence's last step
+    seeds: NotRequired[Array]  # of the dropout masks
+
+
+def layout(lengths: np.ndarray, steps: int) -> Layout:
     times, columns = np.arange(steps)[:, None], np.arange(len(lengths))
     flipped = np.where(times < lengths, lengths - 1 - times, times)
     return {
@@ -44,18 +58,16 @@ def joined(ops: ArrayOps, arrays: list[Array]) -> tuple[Array, Callable[[Array],
 
 
 class Encoder:
-    """A stack that reads forwards and, if `two_way`, another that reads backwards. Each has `width` units."""
+    """A stack that reads forwards and, if `two_way`, another that reads backwards. Each has `hidden` units."""
 
-    def __init__(
-        self, parameters: Parameters, cell: type[Cell], inputs: int, width: int, depth: int, two_way: bool
-    ) -> None:
-        self.stacks = [Stack(parameters, "layers", cell, inputs, width, depth)]
-        if two_way:
-            self.stacks.append(Stack(parameters, "backwards", cell, inputs, width, depth))
-        self.width = width * len(self.stacks)
+    def __init__(self, parameters: Parameters, config: EncoderConfig) -> None:
+        names = ["layers", "backwards"] if config.two_way else ["layers"]
+        cell = CELLS[config.cell]
+        self.stacks = [Stack(parameters, name, cell, config.dim, config.hidden, config.layers) for name in names]
+        self.width = config.hidden * len(self.stacks)
 
     def __call__(
-        self, ops: ArrayOps, x: Array, inputs: Inputs, dropout: Dropout, rates: StackDropout
+        self, ops: ArrayOps, x: Array, inputs: Layout, dropout: Dropout, rates: StackDropout
     ) -> tuple[Array, Array, Callable[[Array, Array], Array]]:
         """(S, B, D) to outputs (S, B, H) and each direction's last output (B, H). Either gradient may be None."""
 

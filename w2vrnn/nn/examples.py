@@ -1,9 +1,10 @@
 """Training on separate examples, in batches of like length."""
 
+import dataclasses
 import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from w2vrnn.compute.backends import backend
 from w2vrnn.compute.memory import require_memory, round_up
 from w2vrnn.nn.layers import dropout_seeds
 from w2vrnn.nn.parameters import Parameters
-from w2vrnn.nn.settings import RATE_FACTORS, Descent, Encoding
+from w2vrnn.nn.settings import EncoderSettings, OptimizerSettings, for_optimizer
 from w2vrnn.nn.training import Batch, Job
 from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings, fill
@@ -21,7 +22,6 @@ LENGTH_JITTER = 0.1
 LEAST_STEPS = 500
 # Of the width, the epochs and the dropout.
 PRESET_FACTORS = {"fast": (2 / 3, 0.5, 0.5), "default": (1, 1, 1), "long": (1, 2, 1.3), "large": (2, 3, 1.6)}
-Settings = TypeVar("Settings", bound=Encoding)
 MOST_STEPS = 16_384  # in a batch, padding included: long examples come in smaller batches
 
 
@@ -40,7 +40,7 @@ class Examples(Protocol):
 class ExampleNetwork(Protocol):
     parameters: Parameters
 
-    def losses(self, ops: ArrayOps, inputs: Inputs, learning: bool) -> Array:
+    def losses(self, ops: ArrayOps, inputs: Any, learning: bool) -> Array:
         """With `learning`, it drops units out, and adds the summed losses' gradient to the parameters'."""
 
 
@@ -63,16 +63,18 @@ def by_length(lengths: np.ndarray, size: int, keys: np.ndarray | None = None) ->
     return np.split(np.argsort(lengths if keys is None else keys, kind="stable"), cuts[1:-1])
 
 
-def complete(settings: Settings, descent: Descent, defaults: dict[str, Any], count: int) -> tuple[Settings, Descent]:
-    """Fills in what a user left open, from a model's `defaults` as the preset scales them, for `count` examples."""
+def complete(
+    settings: EncoderSettings, optimization: OptimizerSettings, defaults: dict[str, Any], count: int
+) -> dict[str, Any]:
+    """All settings. Those left open are a model's `defaults`, as the preset scales them for `count` examples."""
     width, epochs, dropout = PRESET_FACTORS[settings.preset]
     values = {"cell": "lstm", "layers": 1, **defaults, "dropout": min(defaults["dropout"] * dropout, 0.5)}
     values["hidden"] = round(values["hidden"] * width) or 1
     values["batch_size"] = settings.batch_size or min(values["batch_size"], max(count // 20, 4))
     values["epochs"] = max(values["epochs"] * epochs, LEAST_STEPS // math.ceil(count / values["batch_size"]))
-    values["lr"] *= RATE_FACTORS[descent.optimizer] * (0.3 if settings.cell == "rnn" else 1) / max(width, 1)
-    values["weight_decay"] *= descent.optimizer != "sgd"
-    return fill(settings, values), fill(descent, values)
+    lr = values["lr"] * (0.3 if settings.cell == "rnn" else 1) / max(width, 1)
+    values |= for_optimizer(optimization.optimizer, lr, values["weight_decay"])
+    return vars(fill(settings, values)) | vars(fill(optimization, values))
 
 
 class ExampleJob(Job):
@@ -85,7 +87,7 @@ class ExampleJob(Job):
         precision: str,
         run: RunSettings,
     ) -> None:
-        require_memory(4 * 6 * network.parameters.count, "This model", "Lower --hidden, --dim or --max-vocab.")
+        require_memory(4 * 6 * network.parameters.count, "This model", "Lower `hidden`, `dim` or `max_vocab`.")
         self.network, self.train, self.valid, self.batch_size, self.seed = network, train, valid, batch_size, run.seed
         self.ops = backend(run, precision)
         self.exact_ops = backend(run)
@@ -106,8 +108,8 @@ class ExampleJob(Job):
     def batch(self, step: int, done: float) -> Batch:
         epoch, turn = divmod(step, self.steps_per_epoch) if step else (0, 0)
         batch = self.train.batch(self._epoch(epoch)[turn], self.ops.step_multiple)
-        batch.inputs["seeds"] = dropout_seeds(np.random.default_rng([self.seed, 1, step]))
-        return batch
+        seeds = dropout_seeds(np.random.default_rng([self.seed, 1, step]))
+        return dataclasses.replace(batch, inputs={**batch.inputs, "seeds": seeds})
 
     def backpropagate(self, inputs: Inputs) -> Array:
         return self.network.losses(self.ops, inputs, True)

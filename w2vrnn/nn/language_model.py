@@ -6,11 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from w2vrnn.nn.decoding import State, Stepper
+from w2vrnn.storage.model_file import Model
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.vocabulary import UNK
 
 
-class LanguageModel(Stepper):
+class LanguageModel(Model, Stepper):
     """A text starts as if after a line end."""
 
     codec: Codec

@@ -6,13 +6,18 @@ input's. Shapes: T steps, B rows of a batch, H units, G gates, D features.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
 from w2vrnn.compute.arrays import Array, ArrayOps, StackBackward, parts, rows
 from w2vrnn.compute.bptt import Layer
 from w2vrnn.compute.formulas import Cell
+from w2vrnn.config import Config
+from w2vrnn.errors import W2vrnnError
 from w2vrnn.nn.parameters import Parameters
+from w2vrnn.nn.settings import CELL_NAMES, MAX_LAYERS, MAX_WIDTH
 
 Backward = Callable[[Array], Array]
 
@@ -94,6 +99,17 @@ class StackDropout:
     inputs: float = 0
     between: float = 0
     weights: float = 0
+
+
+class StackConfig(Config, frozen=True):
+    dim: Annotated[int, Meta(ge=1, le=MAX_WIDTH)]
+    hidden: Annotated[int, Meta(ge=1, le=MAX_WIDTH)]
+    layers: Annotated[int, Meta(ge=1, le=MAX_LAYERS)] = 1
+    cell: str = "lstm"
+
+    def __post_init__(self) -> None:
+        if self.cell not in CELL_NAMES:
+            raise W2vrnnError(f"This w2vrnn has no cell {self.cell!r}. Upgrade w2vrnn.")
 
 
 class Stack:

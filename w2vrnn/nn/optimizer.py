@@ -8,22 +8,30 @@ import numpy as np
 from w2vrnn.compute.arrays import Array, ArrayOps, Trainable
 from w2vrnn.compute.formulas import Hyperparameters
 from w2vrnn.compute.ranks import ALONE, Ranks
+from w2vrnn.config import Config
 from w2vrnn.nn.parameters import Parameters
-from w2vrnn.nn.settings import Descent
 from w2vrnn.nn.update_rules import RULES
 
 B2, EPSILON = 0.99, 1e-9
 
 
+class OptimizerConfig(Config, frozen=True):
+    optimizer: str
+    lr: float
+    momentum: float
+    weight_decay: float
+    clip: float
+
+
 class Optimizer:
     """Tables take no momentum. So a row that a step does not use only decays, and that waits for the row's next use."""
 
-    def __init__(self, ops: ArrayOps, parameters: Parameters, descent: Descent, ranks: Ranks = ALONE) -> None:
-        self.ops, self.parameters, self.descent, self.ranks = ops, parameters, descent, ranks
+    def __init__(self, ops: ArrayOps, parameters: Parameters, config: OptimizerConfig, ranks: Ranks = ALONE) -> None:
+        self.ops, self.parameters, self.config, self.ranks = ops, parameters, config, ranks
         self.segments = parameters.segments
         dense = max((segment.start + segment.width for segment in self.segments if not segment.table), default=0)
-        self.m = ops.zeros(dense) if descent.momentum else None
-        self.v = None if descent.optimizer == "sgd" else ops.zeros(len(parameters.values))
+        self.m = ops.zeros(dense) if config.momentum else None
+        self.v = None if config.optimizer == "sgd" else ops.zeros(len(parameters.values))
         # The steps taken and the log of all decay so far; and the same as of each table row's last update.
         self.clock = np.zeros(2)
         self.row_clocks = np.zeros((max((segment.rows for segment in self.segments), default=0), 2))
@@ -56,18 +64,18 @@ class Optimizer:
 
     def prepare(self, rate: float, tokens: int, words: np.ndarray | None) -> dict[str, np.ndarray]:
         """Begins a step that uses the table rows `words` (None: all). Returns the inputs that `update` needs."""
-        descent, lazy = self.descent, self.ops.updates_rows_lazily
+        config, lazy = self.config, self.ops.updates_rows_lazily
         self.rows = np.unique(words) if lazy and words is not None else None
         if self.rows is not None or not self.all_current:
             self.catch_up(self.rows)
-        decay = max(1 - rate * descent.weight_decay, 1e-9)
+        decay = max(1 - rate * config.weight_decay, 1e-9)
         self.clock += 1, math.log(decay)
         self.all_current = self.rows is None
         if self.rows is not None:
             self.row_clocks[self.rows] = self.clock
         step, by_segment = self.clock[0], []
         for segment in self.segments:
-            b1 = 0 if segment.table else descent.momentum
+            b1 = 0 if segment.table else config.momentum
             by_segment.append(
                 Hyperparameters(
                     lr=min(rate, 1e38),
@@ -99,7 +107,7 @@ class Optimizer:
         chosen = [self.rows if segment.table else None for segment in self.segments]
         if self.ranks.size > 1:
             self._add_up_gradients(chosen)
-        if self.descent.clip:
+        if self.config.clip:
             if self.rows is None:
                 squares = ops.sum_of_squares(gradients[None], None)
             else:
@@ -107,7 +115,7 @@ class Optimizer:
                     ops.sum_of_squares(each.view(gradients), rows) for each, rows in zip(self.segments, chosen)
                 )
             scale = Hyperparameters(*hyperparameters.T).gradient_scale
-            ops.xp.minimum(scale, self.descent.clip / (ops.xp.sqrt(squares) + 1e-12), out=scale)
+            ops.xp.minimum(scale, self.config.clip / (ops.xp.sqrt(squares) + 1e-12), out=scale)
         for segment, rows, numbers in zip(self.segments, chosen, hyperparameters):
             buffers = self.parameters.values, gradients, None if segment.table else self.m, self.v
-            ops.update(RULES[self.descent.optimizer], Trainable(*map(segment.view, buffers)), rows, numbers)
+            ops.update(RULES[self.config.optimizer], Trainable(*map(segment.view, buffers)), rows, numbers)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from w2vrnn.nn.cells import CELLS
 from w2vrnn.nn.update_rules import RULES
-from w2vrnn.settings import Settings, seconds, setting
+from w2vrnn.settings import PRECISIONS, Settings, seconds, setting
 
 PRESET = "by preset"
 PRESETS = ("fast", "default", "long", "large")
@@ -13,21 +13,26 @@ MAX_WIDTH, MAX_LAYERS = 16_384, 32
 RATE_FACTORS = {"adam": 1, "rmsprop": 0.5, "sgd": 2000}  # each optimiser's usual rate beside Adam's
 
 
+def for_optimizer(optimizer: str, lr: float, weight_decay: float) -> dict[str, float]:
+    """Presets are tuned for Adam. At SGD's large rate, their decay would wipe out the weights."""
+    return {"lr": lr * RATE_FACTORS[optimizer], "weight_decay": 0 if optimizer == "sgd" else weight_decay}
+
+
 @dataclass(frozen=True)
-class Descent(Settings):
+class OptimizerSettings(Settings):
     optimizer: str = setting("adam", "The update rule.", choices=tuple(RULES))
-    lr: float = setting(None, "Peak learning rate.", above=0, shown=PRESET)
+    lr: float | None = setting(None, "Peak learning rate.", above=0, shown=PRESET)
     momentum: float = setting(
         0.0, "Adam's first beta, or the others' momentum. Embeddings take none.", at_least=0, below=1
     )
-    weight_decay: float = setting(None, "Decoupled weight decay.", at_least=0, shown=PRESET)
+    weight_decay: float | None = setting(None, "Decoupled weight decay.", at_least=0, shown=PRESET)
     clip: float = setting(0.25, "Largest norm of the gradient; 0 for no clipping.", at_least=0)
     precision: str = setting(
         "auto",
         "Of the products' operands; weights and sums are float32. auto is 16 bits where the hardware is faster so.",
-        choices=("auto", "float32", "bfloat16"),
+        choices=PRECISIONS,
     )
-    epochs: float = setting(None, "Passes over the data.", above=0, at_most=10**9, shown=PRESET)
+    epochs: float | None = setting(None, "Passes over the data.", above=0, at_most=10**9, shown=PRESET)
     max_steps: int | None = setting(None, "Fit the schedule into at most this many updates.", at_least=1)
     time_limit: str | None = setting(None, "Fit the whole run into at most this time, such as 5m.", metavar="TIME")
 
@@ -38,7 +43,7 @@ class Descent(Settings):
 
 
 @dataclass(frozen=True)
-class Search(Settings):
+class DecodingSettings(Settings):
     temperature: float = setting(
         1.0, "Lower is safer, higher is wilder; 0 always takes the likeliest token.", at_least=0, at_most=1000
     )
@@ -53,16 +58,18 @@ class Search(Settings):
 
 
 @dataclass(frozen=True)
-class Encoding(Settings):
+class EncoderSettings(Settings):
     """Of models that read separate examples with a recurrent encoder."""
 
     preset: str = setting("default", "How much to spend on quality.", choices=PRESETS)
-    cell: str = setting(None, "The recurrent cell.", choices=CELL_NAMES, shown="lstm")
-    layers: int = setting(None, "Recurrent layers.", at_least=1, at_most=MAX_LAYERS, shown="1")
-    hidden: int = setting(None, "Units in each layer and direction.", at_least=1, at_most=MAX_WIDTH, shown=PRESET)
-    dim: int = setting(None, "Width of the embeddings.", at_least=1, at_most=MAX_WIDTH, shown=PRESET)
+    cell: str | None = setting(None, "The recurrent cell.", choices=CELL_NAMES, shown="lstm")
+    layers: int | None = setting(None, "Recurrent layers.", at_least=1, at_most=MAX_LAYERS, shown="1")
+    hidden: int | None = setting(
+        None, "Units in each layer and direction.", at_least=1, at_most=MAX_WIDTH, shown=PRESET
+    )
+    dim: int | None = setting(None, "Width of the embeddings.", at_least=1, at_most=MAX_WIDTH, shown=PRESET)
     two_way: bool = setting(True, "Read the input in both directions.", flags="--two-way/--one-way")
-    dropout: float = setting(
+    dropout: float | None = setting(
         None, "Dropout on embeddings, between layers and on the output.", at_least=0, below=1, shown=PRESET
     )
-    batch_size: int = setting(None, "Examples in a batch.", at_least=1, at_most=100_000, shown=PRESET)
+    batch_size: int | None = setting(None, "Examples in a batch.", at_least=1, at_most=100_000, shown=PRESET)

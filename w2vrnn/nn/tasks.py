@@ -3,31 +3,25 @@
 import dataclasses
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.compute.backends import backend
 from w2vrnn.nn.examples import ExampleJob, ExampleNetwork, Examples, complete
-from w2vrnn.nn.settings import Descent, Encoding
-from w2vrnn.nn.training import Trainer
+from w2vrnn.nn.settings import EncoderSettings, OptimizerSettings
+from w2vrnn.nn.training import Trainer, TrainerConfig
 from w2vrnn.progress import log
 from w2vrnn.settings import CheckpointSettings, RunSettings
-from w2vrnn.storage import outputs
+from w2vrnn.storage import model_file, outputs
 from w2vrnn.storage.checkpoints import Checkpoints
-from w2vrnn.storage.paths import FilePath
 from w2vrnn.text import holdout
 
-
-class Saved(Protocol):
-    def save(self, path: FilePath, overwrite: bool = False) -> None: ...
-
-
 Example = TypeVar("Example")
-Model = TypeVar("Model", bound=Saved)
+Model = TypeVar("Model", bound=model_file.Model)
 
 
 @dataclass(frozen=True)
@@ -47,7 +41,7 @@ class Splits(Generic[Example]):
 class Task(ABC, Generic[Example, Model]):
     """The script calls these methods in the order in which they stand."""
 
-    settings: Encoding
+    settings: EncoderSettings
     unit = "examples"
     """What the loss is a mean over."""
     hopeless_loss: float = 100
@@ -78,7 +72,8 @@ class Task(ABC, Generic[Example, Model]):
         """For the settings that the user left open, given the encoded training examples."""
 
     @abstractmethod
-    def network(self, settings: Any) -> ExampleNetwork: ...
+    def network(self, settings: dict[str, Any]) -> ExampleNetwork:
+        """From the resolved settings."""
 
     @abstractmethod
     def closing_size(self, splits: Splits[Example], job: ExampleJob) -> float:
@@ -91,7 +86,11 @@ class Task(ABC, Generic[Example, Model]):
     def initial_weights(self, network: Any, rng: np.random.Generator) -> dict[str, np.ndarray]: ...
 
     @abstractmethod
-    def model(self, network: Any, ops: ArrayOps, details: dict[str, Any], splits: Splits[Example]) -> Model: ...
+    def model(self, network: Any, ops: ArrayOps, details: dict[str, Any]) -> Model: ...
+
+    def figures(self, model: Model, splits: Splits[Example]) -> dict[str, float]:
+        """Any that the model's file is to record."""
+        return {}
 
 
 @dataclass(frozen=True)
@@ -118,16 +117,10 @@ def _with_validation(task: Task[Example, Any], splits: Splits[Example], seed: in
     return dataclasses.replace(splits, train=train, valid=valid)
 
 
-def train(
-    task: Task[Example, Model],
-    output: FilePath | None,
-    overwrite: bool,
-    descent: Descent,
-    saving: CheckpointSettings,
-    run: RunSettings,
-    began: float,
-) -> Trained[Example, Model]:
-    """`began` is the `time.perf_counter()` from which a time limit counts."""
+def train(task: Task[Example, Model], arguments: Mapping[str, Any], began: float) -> Trained[Example, Model]:
+    """`arguments` are the public function's. `began` is the `time.perf_counter()` from which a time limit counts."""
+    optimization, saving = OptimizerSettings.take(arguments), CheckpointSettings.take(arguments)
+    output, run = arguments["output"], RunSettings.take(arguments)
     with outputs.claimed_for_model(output, task.input_files()):
         checkpoints = Checkpoints(output, saving)
         ops = backend(run, frozen=True)  # a missing GPU is reported before any reading
@@ -135,26 +128,25 @@ def train(
         examples = task.learn_encoding(splits)
         measured = task.encode(splits.measured)
 
-        settings, descent = complete(task.settings, descent, task.defaults(examples), len(splits.train))
-        network = task.network(settings)
-        job = ExampleJob(network, examples, measured, settings.batch_size, descent.precision, run)
+        settings = complete(task.settings, optimization, task.defaults(examples), len(splits.train))
+        config, network = TrainerConfig.take(settings), task.network(settings)
+        job = ExampleJob(network, examples, measured, settings["batch_size"], config.precision, run)
         job.holds_out, job.unit, job.hopeless_loss = bool(splits.valid), task.unit, task.hopeless_loss
         job.closing_size = task.closing_size(splits, job)
 
-        described = vars(settings) | vars(descent)
         identity = {
             "examples": f"{len(splits.train):,} with checksum {task.fingerprint(splits.train + splits.valid):08x}",
             "parameters": network.parameters.count,
             "seed": run.seed,
         }
-        record = Trainer(job, descent, checkpoints, began).fit(
-            identity | described, lambda: task.initial_weights(network, np.random.default_rng(run.seed))
+        record = Trainer(job, config, checkpoints, began).fit(
+            identity | settings,
+            initial_weights=lambda: task.initial_weights(network, np.random.default_rng(run.seed)),
+            model=lambda: task.model(network, job.exact_ops, {"settings": settings}),
         )
-        figures = {"examples": len(splits.train), "seed": run.seed}
-        model = task.model(
-            network, ops, {"settings": described, "training": figures, "history": record.history}, splits
-        )
-        checkpoints.finish(model.save, overwrite)
+        figures = {"examples": len(splits.train), "seed": run.seed} | task.figures(task.model(network, ops, {}), splits)
+        model = task.model(network, ops, {"settings": settings, "training": figures, "history": record.history})
+        checkpoints.finish(model.save, arguments["overwrite"])
     return Trained(model, splits, record.best(job.measure)[job.measure])
 
 

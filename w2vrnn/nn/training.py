@@ -1,28 +1,28 @@
 """The one training loop: schedule, validation, the best weights, checkpoints and progress."""
 
-import dataclasses
 import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from w2vrnn import progress
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs
 from w2vrnn.compute.ranks import ALONE, Ranks
 from w2vrnn.compute.threads import one_blas_thread
+from w2vrnn.config import Amount, Count
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.nn.clock import Clock
-from w2vrnn.nn.optimizer import Optimizer
+from w2vrnn.nn.optimizer import Optimizer, OptimizerConfig
 from w2vrnn.nn.parameters import Parameters
-from w2vrnn.nn.settings import Descent
 from w2vrnn.progress import StopRequest
 from w2vrnn.settings import seconds
 from w2vrnn.storage.checkpoints import Checkpoints
-from w2vrnn.storage.model_file import ModelFile
+from w2vrnn.storage.model_file import Model, ModelFile
 
 MAY_CHANGE = "time_limit", "epoch_samples"  # between a run and its resumption
 WARM_UP_STEPS = 100
@@ -30,9 +30,17 @@ STEPS_BETWEEN_VALIDATIONS = 10_000  # at most; there is also one after each epoc
 STEPS_BETWEEN_READINGS = 8  # reading the loss makes the host wait for a GPU
 
 
+class TrainerConfig(OptimizerConfig, frozen=True):
+    precision: str
+    epochs: float
+    max_steps: int | None
+    time_limit: str | None
+
+
 @dataclass(frozen=True)
 class Batch:
-    inputs: dict[str, np.ndarray]
+    inputs: Mapping[str, Any]
+    """One of the networks' typed dictionaries of arrays."""
     tokens: int
     """Over all ranks, as are the `words`."""
     words: np.ndarray | None = None
@@ -57,6 +65,8 @@ class Job(ABC):
     """How many units it reads."""
     closing_size: float = 0
     """The work that follows training, as so many units of validation. A time limit leaves room for it."""
+    can_continue = False
+    """Whether a new run can start from its checkpoint, as `init_from`."""
     carried: dict[str, Array]
     """State that passes from one step to the next."""
 
@@ -85,26 +95,19 @@ class Job(ABC):
         """Completes `carried` with the other ranks' parts."""
 
 
-@dataclass
-class Record:
+class Record(msgspec.Struct):
     """How far a run has come."""
 
-    step: int = 0
-    done: float = 0.0
+    step: Count = 0
+    done: Amount = 0.0
     """The share of the schedule."""
-    tokens: int = 0
-    seconds: float = 0.0
+    tokens: Count = 0
+    seconds: Amount = 0.0
     """Spent in updates."""
-    elapsed: float = 0.0
+    elapsed: Amount = 0.0
     """Spent in all."""
-    validated_tokens: int = 0
-    history: list[dict[str, float]] = field(default_factory=list)
-
-    @classmethod
-    def restore(cls, checkpoint: ModelFile, measure: str) -> "Record":
-        with checkpoint.reading():
-            numbers = {name: checkpoint.amount(name, type(zero)) for name, zero in vars(cls()).items() if zero != []}
-            return cls(**numbers, history=checkpoint.history(measure))
+    validated_tokens: Count = 0
+    history: list[dict[str, int | float]] = msgspec.field(default_factory=list)
 
     def best(self, measure: str) -> dict[str, float]:
         return min(self.history, key=lambda entry: entry[measure])
@@ -116,11 +119,11 @@ def rate_factor(step: int, total: int, done: float) -> float:
 
 
 class Trainer:
-    def __init__(self, job: Job, descent: Descent, checkpoints: Checkpoints, began: float) -> None:
+    def __init__(self, job: Job, config: TrainerConfig, checkpoints: Checkpoints, began: float) -> None:
         """`began` is the `time.perf_counter()` from which a time limit counts."""
-        self.job, self.descent, self.checkpoints, self.began = job, descent, checkpoints, began
-        self.total = min(max(round(descent.epochs * job.steps_per_epoch), 1), descent.max_steps or 2**62)
-        self.optimizer = Optimizer(job.ops, job.parameters, descent, job.ranks)
+        self.job, self.config, self.checkpoints, self.began = job, config, checkpoints, began
+        self.total = min(max(round(config.epochs * job.steps_per_epoch), 1), config.max_steps or 2**62)
+        self.optimizer = Optimizer(job.ops, job.parameters, config, job.ranks)
         self.record = Record()
         self.loss_sum = job.ops.xp.zeros(1, np.float64)  # since the last validation
         self.last_reading = 0.0, 0  # of that sum, and of the tokens
@@ -134,15 +137,21 @@ class Trainer:
     def step(self, done: float) -> None:
         record = self.record
         batch = self.job.batch(record.step, done)
-        rate = self.descent.lr * rate_factor(record.step, self.total, done)
-        self.update(batch.inputs | self.optimizer.prepare(rate, batch.tokens, batch.words))
+        rate = self.config.lr * rate_factor(record.step, self.total, done)
+        self.update({**batch.inputs, **self.optimizer.prepare(rate, batch.tokens, batch.words)})
         record.step += 1
         record.tokens += batch.tokens
 
-    def fit(self, identity: Mapping[str, Any], initial_weights: Callable[[], Mapping[str, np.ndarray]]) -> Record:
+    def fit(
+        self,
+        identity: Mapping[str, Any],
+        initial_weights: Callable[[], Mapping[str, np.ndarray]],
+        model: Callable[[], Model],
+    ) -> Record:
         """Resumes the run that `identity` describes or starts it, and leaves the best validated weights in place."""
         job = self.job
-        if checkpoint := self.checkpoints.begin({k: v for k, v in identity.items() if k not in MAY_CHANGE}):
+        identity = {name: value for name, value in identity.items() if name not in MAY_CHANGE}
+        if checkpoint := self.checkpoints.begin(identity, model, job.can_continue):
             self._restore(checkpoint)
             del checkpoint  # a second copy of everything
         elif job.ranks.rank == 0:
@@ -163,7 +172,7 @@ class Trainer:
 
     def _run(self, stop: StopRequest, task: progress.Task) -> None:
         record = self.record
-        limit = seconds(self.descent.time_limit) if self.descent.time_limit else None
+        limit = seconds(self.config.time_limit) if self.config.time_limit else None
         self.clock = Clock(self.job, limit, self.began, record.done)
         while record.done < 1 or self._owes_validation():
             if self._owes_validation():
@@ -179,7 +188,7 @@ class Trainer:
             if self.checkpoints.wanted(stop):
                 self._read_loss(task)
                 record.elapsed = time.perf_counter() - self.began
-                self.checkpoints.write(dataclasses.asdict(record), self._snapshot(), stop)
+                self.checkpoints.write(msgspec.structs.asdict(record), self._snapshot(), stop)
 
     def _owes_validation(self) -> bool:
         record = self.record
@@ -201,7 +210,7 @@ class Trainer:
         if not loss < self.job.hopeless_loss:
             raise W2vrnnError(
                 f"Training diverged by step {self.record.step:,}, with a loss of {loss:.3g}. "
-                f"Lower --lr, which was {self.descent.lr:g}. No earlier model or checkpoint was replaced by it."
+                f"Lower `lr`, which was {self.config.lr:g}. No earlier model or checkpoint was replaced by it."
             )
         return loss
 
@@ -233,8 +242,8 @@ class Trainer:
             job.report(entry)  # a tiny text has hundreds of epochs
 
     def _state(self) -> dict[str, Array]:
-        own = {"weights": self.job.parameters.values, "loss_sum": self.loss_sum}
-        return own | self.optimizer.state() | self.job.carried
+        arrays = {"weights": self.job.parameters.values, "loss_sum": self.loss_sum}
+        return arrays | self.optimizer.state() | self.job.carried
 
     def _snapshot(self) -> dict[str, np.ndarray]:
         self.job.collect()
@@ -245,8 +254,10 @@ class Trainer:
     def _restore(self, checkpoint: ModelFile) -> None:
         for name, array in self._state().items():
             self.job.ops.assign(array, checkpoint.finite(name, array.shape, array.dtype.type))
-        self.record = record = Record.restore(checkpoint, self.job.measure)
-        if not (record.done > 0 and record.seconds > 0 and record.tokens >= record.validated_tokens):
+        with checkpoint.reading():
+            self.record = record = msgspec.convert(checkpoint.metadata, Record)
+        is_measured = all(self.job.measure in entry for entry in record.history)
+        if not (is_measured and record.done > 0 and record.seconds > 0 and record.tokens >= record.validated_tokens):
             raise checkpoint.damaged("its progress makes no sense")
         self.best = checkpoint.finite("best", (len(self.job.parameters.values) if record.history else 0,)).copy()
         progress.log.info("Resuming at step %s of %s.", f"{record.step:,}", f"{self.total:,}")

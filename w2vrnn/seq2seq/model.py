@@ -3,42 +3,43 @@
 import dataclasses
 import itertools
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from w2vrnn import progress
 from w2vrnn.compute.arrays import Array, ArrayOps
-from w2vrnn.compute.backends import as_asked, backend
+from w2vrnn.compute.backends import for_use
 from w2vrnn.compute.threads import one_blas_thread, per_thread
+from w2vrnn.config import Amount
 from w2vrnn.errors import SettingsError, W2vrnnError, import_extra
 from w2vrnn.nn import decoding
 from w2vrnn.nn.encoder import layout
 from w2vrnn.nn.examples import by_length, padded
 from w2vrnn.nn.layers import Dropout
-from w2vrnn.nn.settings import Search
-from w2vrnn.seq2seq.network import Memory, Network
-from w2vrnn.seq2seq.settings import Seq2seqSettings
-from w2vrnn.settings import RunSettings, split_options
+from w2vrnn.nn.settings import DecodingSettings
+from w2vrnn.seq2seq.network import EncoderDecoder, Memory, Seq2seqConfig, SourceBatch
+from w2vrnn.seq2seq.settings import TranslationSettings
+from w2vrnn.settings import UseSettings, documented
 from w2vrnn.storage import model_file
-from w2vrnn.storage.model_file import ModelFile
+from w2vrnn.storage.model_file import Model, Stored
 from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.reading import sources
 from w2vrnn.text.reading.examples import read_parallel
 from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.sequences import ForeignLines, LineEncoder
-from w2vrnn.text.settings import ReadSettings
+from w2vrnn.text.settings import Columns, ReadSettings
 from w2vrnn.text.vocabulary import EOS, EOS_WORD, UNK
 
-KIND = "seq2seq"
 MOST_TOKENS, MOST_CHARACTERS = 500, 1_000_000
 BATCH_SIZE = 128
 
 
-def source_inputs(items: Sequence[np.ndarray], reverse: bool, multiple: int = 1) -> dict[str, np.ndarray]:
+def source_inputs(items: Sequence[np.ndarray], reverse: bool, multiple: int = 1) -> SourceBatch:
     ids, lengths = padded([np.roll(item[::-1], -1) for item in items] if reverse else items, multiple)
     return {"source": ids, **layout(lengths, len(ids))}
 
@@ -57,13 +58,15 @@ def encode_short(
     return items
 
 
-@dataclass(eq=False, repr=False)
-class Seq2seq(decoding.Stepper):
+@dataclass(frozen=True, eq=False, repr=False)
+class Seq2seq(Model, decoding.Stepper):
     """`stretch` is the most target tokens that training saw for each source token, which bounds a translation."""
+
+    kind = "seq2seq"
 
     source: Codec
     target: Codec
-    network: Network
+    network: EncoderDecoder
     ops: ArrayOps
     stretch: float
     details: dict[str, Any]
@@ -77,8 +80,8 @@ class Seq2seq(decoding.Stepper):
 
     def _start(self, items: Sequence[np.ndarray]) -> tuple[Array, Memory]:
         ops = self.ops.workspace
-        inputs = {
-            name: ops.xp.asarray(array) for name, array in source_inputs(items, self.network.settings.reverse).items()
+        inputs: Any = {
+            name: ops.xp.asarray(array) for name, array in source_inputs(items, self.network.config.reverse).items()
         }
         with ops.scratch():
             memory, state, _ = self.network.encode(ops, inputs, Dropout(ops))
@@ -98,7 +101,7 @@ class Seq2seq(decoding.Stepper):
 
     def search(self, items: Sequence[np.ndarray], beam: int) -> list[list[int]]:
         """Target ids for each array of source ids."""
-        state, search = self._start(items), Search(temperature=0, beam=beam)
+        state, search = self._start(items), DecodingSettings(temperature=0, beam=beam)
         logits = self.advance(state, np.full((1, len(items)), EOS, np.int32))
         limits = [min(int(self.stretch * len(item)) + 5, MOST_TOKENS) for item in items]
         if beam == 1:
@@ -119,7 +122,7 @@ class Seq2seq(decoding.Stepper):
             for n, limit in enumerate(limits)
         ]
 
-    def translate(self, texts: Sequence[str], beam: int = 1) -> list[str]:
+    def translate(self, texts: Sequence[str], beam: int = TranslationSettings.beam) -> list[str]:
         """An empty text gives an empty one."""
         if isinstance(texts, str):
             raise SettingsError("Give a list of texts, not one string.")
@@ -146,69 +149,75 @@ class Seq2seq(decoding.Stepper):
     def attention(self, text: str) -> tuple[list[str], list[str], np.ndarray]:
         """The source's tokens, those of its greedy translation, and the (target, source) weights between them."""
         if not self.network.attention:
-            raise W2vrnnError("This model was trained with --attention none.")
+            raise W2vrnnError("This model was trained with `attention='none'`.")
         items, ops = encode_short(self._encode, [text], lambda _: "The text"), self.ops.workspace
         ids = [EOS, *self.search(items, 1)[0]]
         weights = ops.to_host(
             self.network.decode(ops, ops.xp.asarray(ids, np.int32)[:, None], *self._start(items), Dropout(ops))[1][0]
         )
-        weights = np.roll(weights[:, ::-1], -1, axis=1) if self.network.settings.reverse else weights
+        weights = np.roll(weights[:, ::-1], -1, axis=1) if self.network.config.reverse else weights
         return (
             [self.source.vocabulary.words[n] for n in items[0]],
             [*(self.target.vocabulary.words[n] for n in ids[1:]), EOS_WORD],
             weights,
         )
 
-    def save(self, path: FilePath, overwrite: bool = False) -> None:
-        metadata, tensors = self.target.stored()
-        source, source_tensors = self.source.stored()
-        tensors |= {
-            f"source.{name}": array for name, array in source_tensors.items()
-        } | self.network.parameters.on_host(self.ops)
-        model_file.save(
-            path, KIND, metadata | {"source": source, "stretch": self.stretch} | self.details, tensors, overwrite
-        )
+    def stored(self) -> Stored:
+        metadata, tensors = model_file.nested("source", self.source.stored(), self.target.stored())
+        metadata |= {"config": self.network.config.as_dict(), "stretch": self.stretch} | self.details
+        return metadata, tensors | self.network.parameters.on_host(self.ops)
 
 
-def load_seq2seq(path: FilePath, **options: Any) -> Seq2seq:
-    """Options: `threads` and `device`."""
-    ops = backend(split_options(options, RunSettings)[0], frozen=True)
-    file = model_file.load(path, KIND)
+@documented(UseSettings)
+def load_seq2seq(
+    path: FilePath, *, threads: int | None = None, device: str | None = None, precision: str | None = None
+) -> Seq2seq:
+    """Reads a sequence-to-sequence model."""
+    ops = for_use(UseSettings.take(locals()))
+    file = model_file.load(path, Seq2seq.kind)
+    source, target = Codec.restore(file.part("source")), Codec.restore(file)
     with file.reading():
-        tensors = {
-            name.removeprefix("source."): array for name, array in file.tensors.items() if name.startswith("source.")
-        }
-        source = Codec.restore(ModelFile(file.path, KIND, file.metadata["source"], tensors))
-        target = Codec.restore(file)
-        stretch = file.amount("stretch", float)
-    network = Network(file.settings(Seq2seqSettings), len(source.vocabulary), len(target.vocabulary))
+        stretch = msgspec.convert(file.metadata["stretch"], Amount)
+    network = EncoderDecoder(file.config(Seq2seqConfig), len(source.vocabulary), len(target.vocabulary))
     network.parameters.load(ops, file)
     return Seq2seq(source, target, network, ops, stretch, file.details())
 
 
-def _opened(model: Seq2seq | FilePath, beam: int, options: dict[str, Any]) -> tuple[Seq2seq, ReadSettings]:
-    reading, run, _ = split_options(options | {"beam": beam}, ReadSettings, RunSettings, Search)
+def _opened(model: Seq2seq | FilePath, arguments: Mapping[str, Any]) -> tuple[Seq2seq, ReadSettings]:
+    TranslationSettings.take(arguments)  # a bad beam is reported before the model is read
+    reading, use = ReadSettings.take(arguments), UseSettings.take(arguments)
     if not isinstance(model, Seq2seq):
-        return load_seq2seq(model, **vars(run)), reading
-    ops = as_asked(model.ops, options)
+        return load_seq2seq(model, **vars(use)), reading
+    ops = for_use(use, model.ops)
     return model if ops is model.ops else dataclasses.replace(model, ops=ops), reading
 
 
-def translate(model: Seq2seq | FilePath, text: Source, *, beam: int = 1, **options: Any) -> Iterator[str]:
-    """A translation of each line, in order. Options: `ReadSettings` and `RunSettings`."""
-    opened, reading = _opened(model, beam, options)
+@documented(TranslationSettings, ReadSettings, UseSettings)
+def translate(
+    model: Seq2seq | FilePath,
+    text: Source,
+    *,
+    beam: int = TranslationSettings.beam,
+    encoding: str = ReadSettings.encoding,
+    text_column: Columns | None = None,
+    threads: int | None = None,
+    device: str | None = None,
+    precision: str | None = None,
+) -> Iterator[str]:
+    """A translation of each line, in order."""
+    opened, reading = _opened(model, locals())
     return opened.translate_lines(sources.line_batches(text, reading), beam)
 
 
 def translate_and_compare(
-    model: Seq2seq | FilePath, text: Source, reference: Source, *, beam: int = 1, **options: Any
+    model: Seq2seq | FilePath, text: Source, reference: Source, arguments: Mapping[str, Any]
 ) -> "Agreement":
-    """Both are read first, so that a mismatch is found before the long work."""
-    opened, reading = _opened(model, beam, options)
+    """`arguments` are those of `translate`. Both texts are read first, to find a mismatch before the long work."""
+    opened, reading = _opened(model, arguments)
     pairs = read_parallel(text, reference, reading)
     runs = [list(run) for _, run in itertools.groupby(pairs, lambda pair: pair.file)]
     lines = (sources.Lines(run[0].file, [pair.line for pair in run], [pair.text for pair in run]) for run in runs)
-    return compare_translations(list(opened.translate_lines(lines, beam)), [pair.answer for pair in pairs])
+    return compare_translations(list(opened.translate_lines(lines, arguments["beam"])), [pair.answer for pair in pairs])
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,33 @@
 """An encoder and a decoder. Shapes: S source steps, T target steps, B sequences, H the decoder's units."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, rows
+from w2vrnn.compute.arrays import Array, ArrayOps, rows
 from w2vrnn.nn.cells import CELLS
-from w2vrnn.nn.encoder import Attention, Encoder, joined
+from w2vrnn.nn.encoder import Attention, Encoder, EncoderConfig, Layout, joined
 from w2vrnn.nn.layers import Dropout, Embedding, Linear, Stack, StackDropout, open_forget_gates
 from w2vrnn.nn.losses import Softmax
 from w2vrnn.nn.parameters import Parameters
-from w2vrnn.seq2seq.settings import Seq2seqSettings
+
+
+class Seq2seqConfig(EncoderConfig, frozen=True):
+    attention: Literal["none", "dot", "additive"] = "dot"
+    reverse: bool = False
+    peeky: bool = False
+    tie: bool = False
+
+
+class SourceBatch(Layout):
+    source: Array  # (S, B) ids
+
+
+class PairBatch(SourceBatch):
+    targets: Array  # (T, B)
+    previous: Array  # (T, B): the targets, one step later
+    padding: Array  # (T * B,): 1 after a target's end
 
 
 class Memory(NamedTuple):
@@ -24,29 +40,27 @@ class Memory(NamedTuple):
     mask: Array
 
 
-class Network:
+class EncoderDecoder:
     """The decoder is as wide as the encoder's directions together."""
 
-    def __init__(self, settings: Seq2seqSettings, source_words: int, target_words: int) -> None:
-        self.settings, self.parameters = settings, Parameters()
-        cell, dim, parameters = CELLS[settings.cell], settings.dim, self.parameters
+    def __init__(self, config: Seq2seqConfig, source_words: int, target_words: int) -> None:
+        self.config, self.parameters = config, Parameters()
+        cell, dim, parameters = CELLS[config.cell], config.dim, self.parameters
         self.source_embedding = Embedding(parameters, "source_embedding", source_words, dim)
-        self.encoder = Encoder(parameters, cell, dim, settings.hidden, settings.layers, settings.two_way)
+        self.encoder = Encoder(parameters, config)
         width = self.encoder.width
-        peek_width = width if settings.peeky else 0
-        self.rates = StackDropout(settings.dropout, settings.dropout)
+        peek_width = width if config.peeky else 0
+        self.rates = StackDropout(config.dropout, config.dropout)
         self.embedding = Embedding(parameters, "embedding", target_words, dim)
-        self.decoder = Stack(parameters, "decoder", cell, dim + peek_width, width, settings.layers)
+        self.decoder = Stack(parameters, "decoder", cell, dim + peek_width, width, config.layers)
         self.attention = (
-            None if settings.attention == "none" else Attention(parameters, width, settings.attention == "additive")
+            None if config.attention == "none" else Attention(parameters, width, config.attention == "additive")
         )
         context_width = width if self.attention else 0
         seen = width + context_width + peek_width
-        self.projection = Linear(parameters, "projection", seen, dim) if settings.tie else None
+        self.projection = Linear(parameters, "projection", seen, dim) if config.tie else None
         output = (
-            self.embedding.table
-            if settings.tie
-            else parameters.declare("output", target_words, seen, spread=seen**-0.5)
+            self.embedding.table if config.tie else parameters.declare("output", target_words, seen, spread=seen**-0.5)
         )
         self.softmax = Softmax(output, parameters.declare("output_bias", target_words))
 
@@ -55,7 +69,7 @@ class Network:
         return weights | {"output_bias": Softmax.frequency_bias(counts)}
 
     def encode(
-        self, ops: ArrayOps, inputs: Inputs, dropout: Dropout
+        self, ops: ArrayOps, inputs: SourceBatch, dropout: Dropout
     ) -> tuple[Memory, Array, Callable[[Array, Array], None]]:
         """Also returns the decoder's first state."""
         vectors, embedding_back = self.source_embedding(ops, inputs["source"])
@@ -72,7 +86,7 @@ class Network:
         self, ops: ArrayOps, ids: Array, state: Array, memory: Memory, dropout: Dropout
     ) -> tuple[Array, Array, Callable[[Array], tuple[Array, Array]]]:
         """From (T, B) ids: the softmax's features, and the attention's weights (B, T, S) if any. Advances `state`."""
-        peek = [memory.summary] if self.settings.peeky else []
+        peek = [memory.summary] if self.config.peeky else []
         carry = ops.cleared(*ids.shape)
         carry += 1
         vectors, embedding_back = self.embedding(ops, ids)
@@ -84,7 +98,7 @@ class Network:
         else:
             weights = None
             seen, seen_back = joined(ops, [outputs, *peek])
-        dropped, dropout_back = dropout(seen, self.settings.dropout)
+        dropped, dropout_back = dropout(seen, self.config.dropout)
         features, projection_back = self.projection(ops, dropped) if self.projection else (dropped, lambda d: d)
 
         def backward(d_features: Array) -> tuple[Array, Array]:
@@ -101,7 +115,7 @@ class Network:
 
         return rows(features), weights, backward
 
-    def losses(self, ops: ArrayOps, inputs: Inputs, learning: bool) -> Array:
+    def losses(self, ops: ArrayOps, inputs: PairBatch, learning: bool) -> Array:
         """Teacher forcing: the decoder is given the right previous token at every step."""
         dropout = Dropout(ops, inputs.get("seeds"))
         targets = inputs["targets"].ravel()

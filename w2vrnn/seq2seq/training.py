@@ -14,14 +14,14 @@ import numpy as np
 from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.nn.examples import ExampleJob, padded
-from w2vrnn.nn.settings import Descent
+from w2vrnn.nn.settings import OptimizerSettings
 from w2vrnn.nn.tasks import Splits, TextTask, train
 from w2vrnn.nn.training import Batch
 from w2vrnn.progress import log
 from w2vrnn.seq2seq.model import Agreement, Seq2seq, compare_translations, encode_short, source_inputs
-from w2vrnn.seq2seq.network import Network
+from w2vrnn.seq2seq.network import EncoderDecoder, PairBatch, Seq2seqConfig
 from w2vrnn.seq2seq.settings import PairSettings, Seq2seqSettings
-from w2vrnn.settings import CheckpointSettings, RunSettings, split_options
+from w2vrnn.settings import CheckpointSettings, OutputSettings, RunSettings, documented
 from w2vrnn.storage import outputs
 from w2vrnn.storage.paths import FilePath
 from w2vrnn.text import datasets, purposes, sequences, tasks
@@ -30,7 +30,7 @@ from w2vrnn.text.reading import sources
 from w2vrnn.text.reading.columns import Chooser
 from w2vrnn.text.reading.examples import Example, Pairs, read_pairs, read_parallel
 from w2vrnn.text.sequences import ForeignLines, LineEncoder
-from w2vrnn.text.settings import TextSettings
+from w2vrnn.text.settings import Columns, TextSettings
 from w2vrnn.text.tokenizers import Tokenizer, WordTokenizer
 from w2vrnn.text.vocabulary import EOS
 
@@ -68,14 +68,13 @@ class PairExamples:
     def batch(self, rows: np.ndarray, multiple: int) -> Batch:
         targets, lengths = padded([self.targets[row] for row in rows], multiple)
         previous = np.concatenate([np.full_like(targets[:1], EOS), targets[:-1]])
-        inputs = {
+        inputs: PairBatch = {
+            **source_inputs([self.sources[row] for row in rows], self.reverse, multiple),
             "targets": targets,
             "previous": previous,
             "padding": (np.arange(len(targets))[:, None] >= lengths).astype(np.float32).ravel(),
         }
-        return Batch(
-            inputs | source_inputs([self.sources[row] for row in rows], self.reverse, multiple), int(lengths.sum())
-        )
+        return Batch(inputs, int(lengths.sum()))
 
 
 def _is_parallel(data: Any) -> bool:
@@ -117,9 +116,7 @@ class Seq2seqTask(TextTask[Seq2seq]):
     ) -> None:
         """`given` has the training, validation and test data."""
         if given[0] is not None and text.dataset:
-            raise SettingsError("Give examples or --dataset, not both.")
-        if text.vocab:
-            raise SettingsError("--vocab is one vocabulary, and this model has two. Use --min-count or --max-vocab.")
+            raise SettingsError("Give examples or `dataset`, not both.")
         self.given, self.settings, self.separator, self.text = given, settings, layout.separator, text
         self.chooser = Chooser(source=layout.source_column or (), target=layout.target_column or ())
 
@@ -183,17 +180,17 @@ class Seq2seqTask(TextTask[Seq2seq]):
         tokens = sum(map(len, examples.sources)) + examples.size
         return SYMBOLS | {"epochs": min(max(round(SYMBOLS_TO_READ / tokens), 1), 12)}
 
-    def network(self, settings: Seq2seqSettings) -> Network:
-        return Network(settings, len(self.source.vocabulary), len(self.target.vocabulary))
+    def network(self, settings: dict[str, Any]) -> EncoderDecoder:
+        return EncoderDecoder(Seq2seqConfig.take(settings), len(self.source.vocabulary), len(self.target.vocabulary))
 
     def closing_size(self, splits: Splits[Example], job: ExampleJob) -> float:
         """Translating takes some three times as long for a token as validating does."""
         return 3 * len(splits.test) * job.valid_size / len(splits.measured)
 
-    def initial_weights(self, network: Network, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def initial_weights(self, network: EncoderDecoder, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return network.initial_weights(rng, self.target.vocabulary.counts)
 
-    def model(self, network: Network, ops: ArrayOps, details: dict[str, Any], splits: Splits[Example]) -> Seq2seq:
+    def model(self, network: EncoderDecoder, ops: ArrayOps, details: dict[str, Any]) -> Seq2seq:
         return Seq2seq(self.source, self.target, network, ops, self.stretch, details)
 
 
@@ -209,24 +206,66 @@ class TrainedSeq2seq:
     seconds: float
 
 
+@documented(
+    Seq2seqSettings,
+    PairSettings,
+    OptimizerSettings,
+    CheckpointSettings,
+    OutputSettings,
+    TextSettings,
+    RunSettings,
+    shown=purposes.SEQ2SEQ.shown(),
+)
 def train_seq2seq(
     data: Data | None = None,
     output: FilePath | None = None,
     *,
     valid: Data | None = None,
     test: Data | None = None,
-    overwrite: bool = False,
-    **options: Any,
+    preset: str = Seq2seqSettings.preset,
+    cell: str | None = None,
+    layers: int | None = None,
+    hidden: int | None = None,
+    dim: int | None = None,
+    two_way: bool = Seq2seqSettings.two_way,
+    dropout: float | None = None,
+    batch_size: int | None = None,
+    attention: str = Seq2seqSettings.attention,
+    reverse: bool = Seq2seqSettings.reverse,
+    peeky: bool = Seq2seqSettings.peeky,
+    tie: bool | None = None,
+    source_column: Columns | None = None,
+    target_column: Columns | None = None,
+    separator: str | None = None,
+    optimizer: str = OptimizerSettings.optimizer,
+    lr: float | None = None,
+    momentum: float = OptimizerSettings.momentum,
+    weight_decay: float | None = None,
+    clip: float = OptimizerSettings.clip,
+    precision: str = OptimizerSettings.precision,
+    epochs: float | None = None,
+    max_steps: int | None = None,
+    time_limit: str | None = None,
+    checkpoint_every: str = CheckpointSettings.checkpoint_every,
+    resume: bool = CheckpointSettings.resume,
+    overwrite: bool = OutputSettings.overwrite,
+    encoding: str = TextSettings.encoding,
+    dataset: str | None = None,
+    tokenizer: str = TextSettings.tokenizer,
+    lowercase: bool | None = None,
+    min_count: int | None = None,
+    max_vocab: int | None = None,
+    threads: int | None = None,
+    seed: int = RunSettings.seed,
+    device: str = RunSettings.device,
 ) -> TrainedSeq2seq:
-    """Trains on a table, on (source, target) pairs or on a tuple of two files, and saves to any `output`.
+    """Trains on a table, on (source, target) pairs or on a tuple of two files, and saves to `output` if that is given.
 
-    Options: `Seq2seqSettings`, `PairSettings`, `Descent`, `TextSettings`, `CheckpointSettings` and `RunSettings`.
+    The weights that do best on `valid`, or on a held-out 5%, are kept. Any `test` examples are translated at the end.
     """
-    began = time.perf_counter()
-    classes = Seq2seqSettings, PairSettings, Descent, TextSettings, CheckpointSettings, RunSettings
-    settings, layout, descent, text, saving, run = split_options(options, *classes)
-    task = Seq2seqTask([data, valid, test], settings, layout, text)
-    trained = train(task, output, overwrite, descent, saving, run, began)
+    arguments, began = locals(), time.perf_counter()
+    settings, layout = Seq2seqSettings.take(arguments), PairSettings.take(arguments)
+    trained = train(Seq2seqTask([data, valid, test], settings, layout, TextSettings.take(arguments)), arguments, began)
     model, splits, perplexity = trained.model, trained.splits, math.exp(trained.loss)
     agreement = None
     if splits.test:

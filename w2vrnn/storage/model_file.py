@@ -1,57 +1,97 @@
-"""The model file: one safetensors file that describes itself."""
+"""The model file: one safetensors file that describes itself, and carries checksums."""
 
-import dataclasses
 import json
 import math
-import mmap
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
-import safetensors
-import safetensors.numpy
+import xxhash
 
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.settings import Settings
-from w2vrnn.storage.atomic import replacing
+from w2vrnn.storage import tensor_file
+from w2vrnn.storage.migrations import FORMAT_VERSION, MIGRATIONS
 from w2vrnn.storage.paths import FilePath
 
-FORMAT_VERSION = 2
-METADATA_KEY = "w2vrnn"
-DTYPES = {"F32": "<f4", "F64": "<f8", "I32": "<i4", "I64": "<i8", "U8": "u1", "U32": "<u4", "U64": "<u8"}
+if TYPE_CHECKING:
+    from w2vrnn.config import Config
 
-Saved = TypeVar("Saved", bound=Settings)
+METADATA_KEY = "w2vrnn"
+CHECKSUM_KEY = ', "checksum": '  # the description's last key, whose value is the checksum of the text before it
+CHECKPOINT = "checkpoint"
+
+Stored = tuple[dict[str, Any], dict[str, np.ndarray]]
+"""Metadata and tensors."""
+SomeConfig = TypeVar("SomeConfig", bound="Config")
+
+
+class Model(ABC):
+    """A model never changes. Threads may share it, and it can be copied and pickled."""
+
+    kind: ClassVar[str]
+
+    @abstractmethod
+    def stored(self) -> Stored:
+        """What its file holds."""
+
+    def save(self, path: FilePath, overwrite: bool = False) -> None:
+        """Writes a file for `w2vrnn.load`. One that is already there is kept as a backup, unless `overwrite` is set."""
+        save(path, self.kind, *self.stored(), overwrite)
+
+
+def damaged(path: FilePath, cause: str) -> W2vrnnError:
+    return W2vrnnError(f"{path} is damaged: {cause}. Restore a copy, or train it again.")
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A read-only view of a file. Format 1 has no checksums."""
+
+    path: Path
+    name: str
+    unverified: np.ndarray
+    checksum: str | None
+
+    def verified(self) -> np.ndarray:
+        if self.checksum is not None and tensor_file.checksum(self.unverified) != self.checksum:
+            raise damaged(self.path, f"its tensor {self.name!r} does not match its checksum")
+        return self.unverified
 
 
 @dataclass(frozen=True)
 class ModelFile:
-    """`tensors` are read-only views of the file."""
-
     path: Path
     kind: str
     metadata: dict[str, Any]
-    tensors: dict[str, np.ndarray]
+    entries: dict[str, Tensor]
 
-    def tensor(self, name: str, shape: tuple[int | None, ...], dtype: type = np.float32) -> np.ndarray:
-        """A tensor that is safe to hand to a kernel. None in `shape` stands for any size."""
-        array = self.tensors.get(name)
+    def tensors(self) -> dict[str, np.ndarray]:
+        """Reads and verifies them all."""
+        return {name: entry.verified() for name, entry in self.entries.items()}
+
+    def entry(self, name: str, shape: tuple[int | None, ...], dtype: type = np.float32) -> Tensor:
+        """A tensor that is safe to hand to a kernel, still unread. None in `shape` stands for any size."""
+        array = self.entries[name].unverified if name in self.entries else None
         if (
             array is None
             or array.dtype != dtype
             or array.ndim != len(shape)
             or any(wanted not in (None, found) for wanted, found in zip(shape, array.shape))
         ):
-            raise self.damaged(f"its tensor {name!r} is missing or does not fit its settings")
-        return array
+            raise self.damaged(f"its tensor {name!r} is missing or does not fit its config")
+        return self.entries[name]
+
+    def tensor(self, name: str, shape: tuple[int | None, ...], dtype: type = np.float32) -> np.ndarray:
+        return self.entry(name, shape, dtype).verified()
 
     def finite(
         self, name: str, shape: tuple[int | None, ...], dtype: type = np.float32, largest: float = math.inf
     ) -> np.ndarray:
-        """`tensor`, after reading all its values."""
         array = self.tensor(name, shape, dtype)
         if not (array.min(initial=0) > -largest and array.max(initial=0) < largest):
             raise self.damaged(f"its tensor {name!r} holds numbers that are huge or not finite")
@@ -61,33 +101,26 @@ class ModelFile:
         """Values so moderate that no sum of their products overflows."""
         return self.finite(name, shape, largest=1e9)
 
-    def amount(self, name: str, kind: type = int) -> Any:
-        """A number in the metadata that cannot be negative."""
-        value = self.metadata.get(name)
-        if type(value) not in (int, kind) or not 0 <= value < 2**62:  # type: ignore[operator]
-            raise self.damaged(f"its {name} is missing or out of range")
-        return value
-
-    def history(self, key: str) -> list[dict[str, float]]:
-        """Entries of numbers, each of which has `key`."""
-        entries = self.metadata.get("history", [])
-        if not all(key in entry and all(type(value) in (int, float) for value in entry.values()) for entry in entries):
-            raise self.damaged("its history is incomplete")
-        return list(entries)
-
-    def settings(self, kind: type[Saved], optional: tuple[str, ...] = ()) -> Saved:
+    def part(self, name: str) -> "ModelFile":
+        """What `nested` put under that name."""
         with self.reading():
-            values = {field.name: self.metadata["settings"][field.name] for field in dataclasses.fields(kind)}
-            if any(value is None and name not in optional for name, value in values.items()):
-                raise self.damaged("its settings are incomplete")
-            return kind(**values)
+            metadata = dict(self.metadata[name])
+        entries = {key.partition(".")[2]: each for key, each in self.entries.items() if key.startswith(f"{name}.")}
+        return ModelFile(self.path, str(metadata.pop("kind", self.kind)), metadata, entries)
+
+    def config(self, kind: type[SomeConfig]) -> SomeConfig:
+        """Keys that the file lacks take their defaults. One that this version lacks might change the answers."""
+        with self.reading():
+            if unknown := sorted(self.metadata["config"].keys() - set(kind.__struct_fields__)):
+                raise W2vrnnError(f"{self.path} uses {unknown[0]!r}, which this w2vrnn does not have. Upgrade w2vrnn.")
+            return kind.take(self.metadata["config"])
 
     def details(self) -> dict[str, Any]:
-        """How the model was trained."""
+        """The record of how the model was trained. No answer depends on it."""
         return {key: self.metadata[key] for key in ("settings", "training", "history") if key in self.metadata}
 
     def damaged(self, cause: str) -> W2vrnnError:
-        return W2vrnnError(f"{self.path} is damaged: {cause}. Restore a copy, or train it again.")
+        return damaged(self.path, cause)
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -98,25 +131,21 @@ class ModelFile:
             raise self.damaged(f"its description is incomplete ({error})") from error
 
 
+def nested(name: str, inner: Stored, outer: Stored) -> Stored:
+    return outer[0] | {name: inner[0]}, outer[1] | {f"{name}.{key}": array for key, array in inner[1].items()}
+
+
 def require_path(model: Any) -> FilePath:
     if not isinstance(model, str | os.PathLike):
-        hint = " Pass its .model." * hasattr(model, "model")
+        hint = " Pass its .model." if hasattr(model, "model") else ""
         raise W2vrnnError(f"This needs a model's path, or a model of another kind than {type(model).__name__}.{hint}")
     return model
 
 
-def is_model_file(path: FilePath) -> bool:
-    """Whether the file starts as a safetensors file does: a 64-bit length, then JSON. A pipe is left unread."""
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return file.read(9)[4:] == b"\0\0\0\0{"
-
-
 def is_ours(path: FilePath) -> bool:
-    """Whether it is a w2vrnn model that opens."""
+    """Whether it is a w2vrnn model or checkpoint that opens."""
     try:
-        return bool(load(path))
+        return bool(open_file(path))
     except W2vrnnError:
         return False
 
@@ -124,77 +153,70 @@ def is_ours(path: FilePath) -> bool:
 def missing(path: FilePath, what: str) -> W2vrnnError:
     others = sorted(str(each) for each in Path(path).parent.glob("*.safetensors") if not each.stem[-1:].isdecimal())
     choice = f" Models beside it: {', '.join(others[:6])}." if others else ""
-    return W2vrnnError(f"There is no {what} at {path}. Train one first, or name another file with -m.{choice}")
+    return W2vrnnError(f"There is no {what} at {path}. Train one first, or name another file with `model`.{choice}")
 
 
-def load(path: FilePath, *kinds: str, mapped: bool = True) -> ModelFile:
-    """Opens a model of one of `kinds`, or of any kind if none is given. Windows cannot replace a `mapped` file."""
+def load(path: FilePath, *kinds: str) -> ModelFile:
+    """Opens a model of one of `kinds`, or of any kind if none is given. Of a checkpoint, it opens the model inside."""
+    file = open_file(path)
+    if file.kind == CHECKPOINT:
+        if "model" not in file.metadata:
+            raise W2vrnnError(
+                f"{path} is a checkpoint of release 0.1, which holds no vocabulary. To make a model of it, "
+                "train on the same text again, with `resume=True` or `init_from`."
+            )
+        file = file.part("model")
+    if kinds and file.kind not in kinds:
+        wanted = " or ".join(map(repr, kinds))
+        raise W2vrnnError(f"{path} holds a model of kind {file.kind!r}, and this needs {wanted}.")
+    return file
+
+
+def open_file(path: FilePath, mapped: bool = True) -> ModelFile:
+    """A model or a checkpoint, migrated to the present format. Windows cannot replace a file that is `mapped`."""
     path = Path(require_path(path))
     if not path.is_file():
         raise missing(path, "model")
-    if not is_model_file(path):
+    if not tensor_file.is_tensor_file(path):
         raise W2vrnnError(f"{path} is not a w2vrnn model: it is no safetensors file.")
-    try:
-        with safetensors.safe_open(path, "numpy") as checked:
-            metadata = json.loads((checked.metadata() or {})[METADATA_KEY])
-        version = int(metadata.pop("format_version"))
-        kind = str(metadata.pop("kind"))
-    except safetensors.SafetensorError as error:
-        raise W2vrnnError(f"{path} is truncated or damaged ({error}). Copy or train it again.") from error
-    except (KeyError, ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
-        raise W2vrnnError(f"{path} is a safetensors file, but not a w2vrnn model.") from error
-    if version > FORMAT_VERSION:
-        raise W2vrnnError(f"{path} has format {version}, newer than this w2vrnn's {FORMAT_VERSION}. Upgrade w2vrnn.")
-    if kinds and kind not in kinds:
-        raise W2vrnnError(f"{path} holds a model of kind {kind!r}, and this needs {' or '.join(map(repr, kinds))}.")
+    version, kind, metadata = _description(path)
     file = ModelFile(path, kind, metadata, {})
     with file.reading():
-        file.tensors.update(_tensors(path, mapped))
+        tensors = tensor_file.read_tensors(path, mapped)
+        checksums = metadata.pop("checksums") if version > 1 else dict.fromkeys(tensors)
+        if strays := sorted(tensors.keys() ^ checksums.keys()):
+            raise file.damaged(f"its tensors and its checksums disagree about {strays[0]!r}")
+        file.entries.update({name: Tensor(path, name, array, checksums[name]) for name, array in tensors.items()})
         parts = [metadata.get("settings", {}), metadata.get("training", {}), *metadata.get("history", [])]
         if version < 1 or not all(isinstance(part, dict) for part in parts):
             raise file.damaged("its description is malformed")
         for older in range(version, FORMAT_VERSION):
-            MIGRATIONS[older](metadata)
+            MIGRATIONS[older](kind, metadata)
     return file
 
 
-def _keep_first_word_rules(metadata: dict[str, Any]) -> None:
-    """Format 1 knew one way to split words, and so did not name it. A seq2seq model has a second tokeniser."""
-    for part in metadata, metadata.get("source", {}):
-        if "tokenizer" in part:
-            part["word_rules"] = 1
-
-
-MIGRATIONS = {1: _keep_first_word_rules}
-"""Each changes the metadata of its format into that of the next."""
-
-
-def _tensors(path: Path, mapped: bool) -> dict[str, np.ndarray]:
-    """safetensors copies what it reads, so the tensors are mapped by the offsets in the header that it checked."""
-    with open(path, "rb") as file:
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else file.read()
-    start = 8 + int.from_bytes(data[:8], "little")
-    return {
-        name: np.frombuffer(
-            data, DTYPES[entry["dtype"]], math.prod(entry["shape"]), start + entry["data_offsets"][0]
-        ).reshape(entry["shape"])
-        for name, entry in json.loads(data[8:start]).items()
-        if name != "__metadata__" and entry["dtype"] in DTYPES
-    }
+def _description(path: Path) -> tuple[int, str, dict[str, Any]]:
+    """The format's version, the kind, and the rest."""
+    try:
+        text = tensor_file.read_header(path)[METADATA_KEY]
+        metadata = json.loads(text)
+        version, kind = int(metadata.pop("format_version")), str(metadata.pop("kind"))
+    except (KeyError, ValueError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+        raise W2vrnnError(f"{path} is a safetensors file, but not a w2vrnn model, or a damaged one.") from error
+    if version > FORMAT_VERSION:
+        raise W2vrnnError(f"{path} has format {version}, newer than this w2vrnn's {FORMAT_VERSION}. Upgrade w2vrnn.")
+    checksum = metadata.pop("checksum", None)
+    if (checksum or version > 1) and checksum != xxhash.xxh3_64_hexdigest(text.rpartition(CHECKSUM_KEY)[0].encode()):
+        raise damaged(path, "its description does not match its checksum")
+    return version, kind, metadata
 
 
 def save(
     path: FilePath, kind: str, metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray], overwrite: bool = False
 ) -> None:
-    description = json.dumps({"format_version": FORMAT_VERSION, "kind": kind, **metadata})
-    save_tensors(path, {METADATA_KEY: description}, tensors, overwrite)
-
-
-def save_tensors(path: FilePath, header: dict[str, str], tensors: Mapping[str, np.ndarray], overwrite: bool) -> None:
-    # safetensors writes a strided array's memory as it lies, without a word.
-    contiguous = {name: np.ascontiguousarray(array) for name, array in tensors.items()}
-    with replacing(path, overwrite) as temporary:
-        try:
-            safetensors.numpy.save_file(contiguous, temporary, header)
-        except safetensors.SafetensorError as error:
-            raise OSError(str(error)) from error
+    tensors = tensor_file.contiguous(tensors)
+    checksums = {name: tensor_file.checksum(array) for name, array in tensors.items()}
+    text = json.dumps({"format_version": FORMAT_VERSION, "kind": kind, **metadata, "checksums": checksums})
+    text = text.removesuffix("}")
+    description = f'{text}{CHECKSUM_KEY}"{xxhash.xxh3_64_hexdigest(text.encode())}"}}'
+    tensor_file.write(path, {METADATA_KEY: description}, tensors, overwrite)

@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from w2vrnn.errors import SettingsError, W2vrnnError
-from w2vrnn.storage import atomic, model_file
+from w2vrnn.storage import atomic, model_file, tensor_file
 from w2vrnn.storage.atomic import WriteError
 from w2vrnn.storage.paths import FilePath, compression, unused_name
 
@@ -30,7 +30,8 @@ def require_not_output(file: Input) -> None:
         with suppress(OSError, ValueError, AttributeError):  # a file that is missing is reported by its reader
             if file and os.path.samestat(os.stat(sys.stdin.fileno() if file == "-" else file), os.stat(output)):
                 raise W2vrnnError(
-                    f"{output} is an input of this command, so it cannot be its output too. Name another file with -o."
+                    f"{output} is an input of this command, so it cannot be its output too. "
+                    "Name another file with `output`."
                 )
 
 
@@ -61,10 +62,10 @@ def check_for_model(paths: Sequence[FilePath], model: object) -> None:
 
 
 def unless_continued(init_from: FilePath | None, kind: str) -> Input:
-    """A model may be continued in place. So it counts as an input only if it is not of the output's `kind`."""
-    if init_from and model_file.is_model_file(init_from) and model_file.load(init_from).kind == kind:
-        return None
-    return init_from
+    """A model or checkpoint may be continued in place. It counts as an input only if it is of another `kind`."""
+    if not (init_from and tensor_file.is_tensor_file(init_from)):
+        return init_from
+    return None if model_file.open_file(init_from).kind in (kind, model_file.CHECKPOINT) else init_from
 
 
 @contextmanager
@@ -85,7 +86,8 @@ def claimed_for_model(output: FilePath | None, inputs: Iterable[Input]) -> Itera
     with claimed(output, inputs):
         if output and (compression(output) or Path(output).suffix.lower() in (".arpa", ".vec")):
             raise SettingsError(
-                f"A trainer writes a .safetensors file. Name that with -o, and then make {output} with `w2vrnn export`."
+                f"A trainer writes a .safetensors file. Name that with `output`, "
+                f"and then make {output} with `w2vrnn export`."
             )
         yield
 
@@ -105,7 +107,9 @@ def _locked(output: FilePath) -> Iterator[None]:
     try:
         lock.acquire()
     except filelock.Timeout:
-        raise W2vrnnError(f"Another run is writing {output}. Wait for it, or name another file with -o.") from None
+        raise W2vrnnError(
+            f"Another run is writing {output}. Wait for it, or name another file with `output`."
+        ) from None
     except OSError:  # some network file systems have no locks
         yield
         return

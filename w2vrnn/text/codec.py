@@ -1,17 +1,13 @@
 """What a model remembers about text: its tokeniser and vocabulary."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from w2vrnn.storage.model_file import ModelFile
+from w2vrnn.storage.model_file import ModelFile, Stored
 from w2vrnn.text.settings import UNITS
 from w2vrnn.text.tokenizers import TOKENIZERS, Tokenizer
 from w2vrnn.text.vocabulary import EOS_WORD, FIRST_WORD, UNK_WORD, Vocabulary, pack_words, unpack_words
-
-Stored = tuple[dict[str, Any], dict[str, np.ndarray]]
-"""A part of a model file: metadata and tensors."""
 
 
 def store_tokenizer(tokenizer: Tokenizer) -> Stored:
@@ -22,7 +18,7 @@ def store_tokenizer(tokenizer: Tokenizer) -> Stored:
 def restore_tokenizer(file: ModelFile) -> Tokenizer:
     with file.reading():
         name = file.metadata["tokenizer"]
-        model = file.tensor("tokenizer", (None,), np.uint8).tobytes() if "tokenizer" in file.tensors else b""
+        model = file.tensor("tokenizer", (None,), np.uint8).tobytes() if "tokenizer" in file.entries else b""
         tokenizer = TOKENIZERS[name](bool(file.metadata["lowercase"]), model, file.metadata["word_rules"])
     if not tokenizer.is_usable():
         raise file.damaged(f"its {name} tokeniser cannot be read")

@@ -27,7 +27,7 @@ from w2vrnn.text.vocabulary import EOS, MAX_TOKEN_LENGTH, UNK
 IDS_IN_MEMORY = 1 << 22
 SLICE = 1 << 20
 BYTES_PER_WORD = 200
-FEWER = "Try --tokenizer bpe or char, which have few."
+FEWER = "Try `tokenizer='bpe'` or char, which have few."
 
 
 class IdStore:

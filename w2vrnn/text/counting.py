@@ -1,15 +1,14 @@
 """A vocabulary as a product of its own."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from w2vrnn.settings import split_options
+from w2vrnn.settings import OutputSettings, documented
 from w2vrnn.storage import outputs
 from w2vrnn.storage.paths import FilePath
 from w2vrnn.text import datasets, prepare, purposes
 from w2vrnn.text.reading import sources
 from w2vrnn.text.reading.sources import Source
-from w2vrnn.text.settings import TextSettings
+from w2vrnn.text.settings import Columns, TextSettings
 from w2vrnn.text.vocabulary import Vocabulary
 
 
@@ -20,12 +19,25 @@ class VocabularyReport:
     coverage: float
 
 
+@documented(OutputSettings, TextSettings, shown=purposes.COUNTING.shown())
 def build_vocab(
-    corpus: Source | None = None, output: FilePath | None = None, *, overwrite: bool = False, **options: Any
+    corpus: Source | None = None,
+    output: FilePath | None = None,
+    *,
+    overwrite: bool = OutputSettings.overwrite,
+    encoding: str = TextSettings.encoding,
+    text_column: Columns | None = None,
+    dataset: str | None = None,
+    tokenizer: str = TextSettings.tokenizer,
+    lowercase: bool | None = None,
+    unit: str = TextSettings.unit,
+    keep_blank_lines: bool = TextSettings.keep_blank_lines,
+    min_count: int | None = None,
+    max_vocab: int | None = None,
 ) -> VocabularyReport:
-    """Counts the tokens of `corpus`, and writes them to `output` if it is given. Options: `TextSettings`."""
-    (text,) = split_options(options, TextSettings)
-    with outputs.claimed(output, sources.named_files(text, corpus, text.vocab)):
+    """Counts the tokens of `corpus`, and writes them to `output` if that is given."""
+    text = TextSettings.take(locals())
+    with outputs.claimed(output, sources.named_files(text, corpus)):
         splits = datasets.resolve(corpus, text)
         encoded = prepare.prepare(splits.train, splits.settings, purposes.COUNTING)
         if output:

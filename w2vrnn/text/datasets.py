@@ -177,7 +177,7 @@ def resolve(corpus: Source | None, settings: TextSettings) -> Splits:
     """The text that a trainer was asked for: `corpus`, a data set with its own settings, or the bundled tales."""
     if corpus is not None:
         if settings.dataset:
-            raise SettingsError("Give a corpus or --dataset, not both.")
+            raise SettingsError("Give a corpus or `dataset`, not both.")
         return Splits(corpus, settings)
     if not settings.dataset:
         log.info("No corpus was given, so this uses the bundled synthetic tales.")
@@ -190,10 +190,10 @@ def resolve(corpus: Source | None, settings: TextSettings) -> Splits:
 def with_settings(dataset: Dataset, settings: TextSettings) -> TextSettings:
     """The data set's customary settings, where the user gave none."""
     defaults = TextSettings()
-    own = {
+    changes = {
         name: value for name, value in dataset.settings.items() if getattr(settings, name) == getattr(defaults, name)
     }
-    return dataclasses.replace(settings, **own)
+    return dataclasses.replace(settings, **changes)
 
 
 def test_split(name: str, settings: ReadSettings) -> tuple[Source, ReadSettings]:

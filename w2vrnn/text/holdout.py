@@ -1,6 +1,6 @@
 """What held-out data may share with training data. One rule serves running text and separate examples.
 
-Every different line has the same chance to be held out, and takes all its copies with it. But a common line stays in
+Every different line is equally likely to be held out, and takes all its copies with it. But a common line stays in
 training, since a model that never saw it would be the worse for that. If it is a short part of running text, as "Yes."
 is, new text has it too, and so it also stays in validation.
 Data that a user gives for validation or testing is never altered, but a large overlap is reported.

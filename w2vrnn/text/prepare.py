@@ -8,7 +8,7 @@ import numpy as np
 
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.progress import log
-from w2vrnn.storage import model_file
+from w2vrnn.storage import model_file, tensor_file
 from w2vrnn.text import genres
 from w2vrnn.text.codec import Codec, restore_tokenizer, restore_words
 from w2vrnn.text.corpus import Corpus, Encoder, GrowingIndex, require_mostly_known
@@ -17,7 +17,7 @@ from w2vrnn.text.reading import sources
 from w2vrnn.text.reading.blocks import split_off
 from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.settings import TextSettings
-from w2vrnn.text.tokenizers import TOKENIZERS, BpeTokenizer, KiwiTokenizer, Tokenizer
+from w2vrnn.text.tokenizers import TOKENIZERS, WORD_PATTERNS, BpeTokenizer, KiwiTokenizer, Tokenizer
 from w2vrnn.text.vocabulary import (
     FIRST_WORD,
     RESERVED,
@@ -71,7 +71,7 @@ def prepare(source: Source, settings: TextSettings, purpose: Purpose, base: Base
     tokenizer, inherited = base or (None, [])
     if tokenizer:
         _require_agreement(tokenizer, settings)
-    elif settings.vocab and model_file.is_model_file(settings.vocab):
+    elif settings.vocab and tensor_file.is_tensor_file(settings.vocab):
         tokenizer = if_agreed(restore_tokenizer(model_file.load(settings.vocab)), settings)
     text = _Text(source, settings, tokenizer)
     size = len(text.sample)
@@ -108,7 +108,7 @@ def _listed_words(path: str | None) -> list[str]:
     """The words of one of our models, or of a vocabulary file."""
     if not path:
         return []
-    words = restore_words(model_file.load(path)) if model_file.is_model_file(path) else read_words(path)
+    words = restore_words(model_file.load(path)) if tensor_file.is_tensor_file(path) else read_words(path)
     if not set(words) - RESERVED.keys():
         raise W2vrnnError(f"{path} lists no words.")
     return words
@@ -151,7 +151,7 @@ def _frequent(counts: np.ndarray, min_count: int, max_vocab: int | None, fixed: 
         return kept[most_frequent(counts[kept], 0, None)]
     if len(kept) == FIRST_WORD < len(counts):
         highest = counts[FIRST_WORD:].max()
-        raise W2vrnnError(f"No word reaches --min-count {min_count}: the highest count is {highest}. Lower it.")
+        raise W2vrnnError(f"No word reaches `min_count={min_count}`: the highest count is {highest}. Lower it.")
     return kept
 
 
@@ -164,7 +164,7 @@ def _review(corpus: Corpus, settings: TextSettings, purpose: Purpose) -> None:
         f"a vocabulary of {len(corpus.counts) - FIRST_WORD:,} covers {corpus.coverage:.1%} of them."
     )
     if purpose is not COUNTING:
-        remedy = "Lower --min-count, raise --max-vocab, or try --tokenizer char."
+        remedy = "Lower `min_count`, raise `max_vocab`, or try `tokenizer='char'`."
         if settings.vocab:
             remedy = f"{settings.vocab} may come from another text or tokeniser."
         require_mostly_known(corpus.unknown, corpus.words, remedy)
@@ -178,9 +178,9 @@ def if_agreed(tokenizer: Tokenizer, settings: TextSettings) -> Tokenizer | None:
 
 def _require_agreement(tokenizer: Tokenizer, settings: TextSettings) -> None:
     if not if_agreed(tokenizer, settings):
-        case = "--lowercase" if tokenizer.lowercase else "--keep-case"
         raise SettingsError(
-            f"The model to start from has --tokenizer {tokenizer.name} {case}. Leave those options out."
+            f"The model to start from has `tokenizer={tokenizer.name!r}` and `lowercase={tokenizer.lowercase}`. "
+            "Leave those options out."
         )
 
 
@@ -197,4 +197,4 @@ def _tokenizer(name: str, settings: TextSettings, purpose: Purpose, sample: str)
         return BpeTokenizer.trained(sample, settings.max_vocab, lowercase)
     if name == "kiwi":
         return KiwiTokenizer.trained(sample, lowercase)
-    return TOKENIZERS[name](lowercase)
+    return TOKENIZERS[name](lowercase, rules=purpose.word_rules or max(WORD_PATTERNS))

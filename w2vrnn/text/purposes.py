@@ -20,6 +20,8 @@ class Purpose:
     """None leaves it to `auto`."""
     keeps_rare: bool = False
     """Whether every token is kept by default, and the limits above only serve `auto`'s choice."""
+    word_rules: int | None = None
+    """The version of the word tokeniser's rules, if not the latest."""
 
     def shown(self) -> dict[str, str]:
         """The defaults of the options that follow from this, in words."""

@@ -10,6 +10,9 @@ from w2vrnn.settings import Settings, setting
 MAX_VOCABULARY = 100_000_000  # also of the different tokens in a text
 UNITS = "auto", "line", "paragraph"
 
+Columns = str | int | Sequence[str | int]
+"""One or several of a table, by name or by number from 1."""
+
 
 @dataclass(frozen=True)
 class ReadSettings(Settings):
@@ -42,14 +45,16 @@ class ReadSettings(Settings):
         try:
             "".encode(codecs.lookup(self.encoding).name)
         except (LookupError, ValueError) as error:
-            raise SettingsError(f"--encoding {self.encoding} is unknown. Try utf-8, cp949 or cp1252.") from error
+            raise SettingsError(f"`encoding={self.encoding!r}` is unknown. Try utf-8, cp949 or cp1252.") from error
 
 
 @dataclass(frozen=True)
 class TextSettings(ReadSettings):
     """The defaults of `lowercase`, `min_count` and `max_vocab` are in `purposes`."""
 
-    dataset: str | None = setting(None, "A data set that `w2vrnn datasets` lists, in place of CORPUS.", metavar="NAME")
+    dataset: str | None = setting(
+        None, "A data set that `w2vrnn datasets` lists, in place of your files.", metavar="NAME"
+    )
     tokenizer: str = setting(
         "auto",
         "How text is split. auto is word, unless words would leave much of it unknown.",

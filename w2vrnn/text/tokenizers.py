@@ -123,7 +123,7 @@ class BpeTokenizer(Tokenizer):
     @classmethod
     def trained(cls, sample: str, size: int | None, lowercase: bool) -> "BpeTokenizer":
         """With no `size`, there are at least as many pieces as the text's characters need."""
-        sentencepiece = import_extra("sentencepiece", "--tokenizer bpe")
+        sentencepiece = import_extra("sentencepiece", "`tokenizer='bpe'`")
         model = io.BytesIO()
         words = re.findall(rf"\S{{1,{cls.LONGEST_WORD}}}", re.sub(RESERVED_WORD, " ", cls(lowercase).normalize(sample)))
         try:
@@ -141,12 +141,12 @@ class BpeTokenizer(Tokenizer):
             )
         except (RuntimeError, ValueError) as error:
             if not (too_few := re.search(r"smaller than required_chars\. \d+ vs (\d+)", str(error))):
-                raise W2vrnnError("Cannot learn bpe pieces from this text. Try --tokenizer char.") from error
+                raise W2vrnnError("Cannot learn bpe pieces from this text. Try `tokenizer='char'`.") from error
             needed = int(too_few[1]) - 1
             if size is None:
                 return cls.trained(sample, needed + BPE_PIECES, lowercase)
             raise W2vrnnError(
-                f"bpe needs a piece for each character, so --max-vocab must be at least {needed}."
+                f"bpe needs a piece for each character, so `max_vocab` must be at least {needed}."
             ) from error
         return cls(lowercase, model.getvalue())
 

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from w2vrnn.embeddings.loading import load_vectors
+from w2vrnn.embeddings.settings import MAP_WORDS
 from w2vrnn.embeddings.vectors import WordVectors, unit
 from w2vrnn.errors import SettingsError, W2vrnnError, import_extra
 from w2vrnn.progress import log
+from w2vrnn.settings import OutputSettings, documented
 from w2vrnn.storage import atomic, model_file, outputs
 from w2vrnn.storage.paths import FilePath
 
@@ -74,13 +76,14 @@ def _fonts_for(text: str) -> list[str]:
     return families
 
 
+@documented(OutputSettings)
 def plot_words(
     model: WordVectors | FilePath,
     output: FilePath,
     words: Sequence[str] = (),
     *,
-    top: int = 100,
-    overwrite: bool = False,
+    top: int = MAP_WORDS,
+    overwrite: bool = OutputSettings.overwrite,
 ) -> None:
     """Maps `words`, or the `top` most frequent that are not punctuation, by their first two principal components."""
     figure = _figure(10, 8, output, model)
@@ -126,7 +129,10 @@ def _place_apart(labels: Sequence[Any]) -> None:
         taken = np.vstack([taken, boxes[best]])
 
 
-def plot_attention(model: "Seq2seq | FilePath", output: FilePath, text: str, *, overwrite: bool = False) -> None:
+@documented(OutputSettings)
+def plot_attention(
+    model: "Seq2seq | FilePath", output: FilePath, text: str, *, overwrite: bool = OutputSettings.overwrite
+) -> None:
     """Shows where in `text` the model looks as it writes each token of its translation."""
     from w2vrnn.seq2seq.model import Seq2seq, load_seq2seq
 
@@ -138,15 +144,17 @@ def plot_attention(model: "Seq2seq | FilePath", output: FilePath, text: str, *, 
     axes = figure.subplots()
     style = {"fontfamily": _fonts_for("".join(source + target)), "parse_math": False, "usetex": False}
     figure.colorbar(axes.imshow(weights, cmap="Blues", vmin=0, vmax=1), label="attention", shrink=0.7)
-    axes.set_xticks(range(len(source)), source, rotation=90 * (max(map(len, source[:-1]), default=0) > 1), **style)
+    has_words = any(len(token) > 1 for token in source[:-1])
+    axes.set_xticks(range(len(source)), source, rotation=90 if has_words else 0, **style)
     axes.set_yticks(range(len(target)), target, **style)
     axes.set(xlabel="source", ylabel="translation")
     _save(figure, output, overwrite)
 
 
-def plot_training(model: FilePath, output: FilePath, *, overwrite: bool = False) -> None:
+@documented(OutputSettings)
+def plot_training(model: FilePath, output: FilePath, *, overwrite: bool = OutputSettings.overwrite) -> None:
     """Draws the losses in a model's or a checkpoint's history."""
-    figure, file = _figure(7, 4.5, output, model), model_file.load(model)
+    figure, file = _figure(7, 4.5, output, model), model_file.open_file(model)
     if not (history := file.metadata.get("history")):
         raise W2vrnnError(f"{model} has no training history.")
     axes = figure.subplots()

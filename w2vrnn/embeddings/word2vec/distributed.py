@@ -6,10 +6,10 @@ import numpy as np
 
 from w2vrnn.compute.cpu.jit import kernel
 from w2vrnn.compute.ranks import Ranks
-from w2vrnn.embeddings.settings import EmbeddingSettings
-from w2vrnn.embeddings.word2vec import tables
-from w2vrnn.embeddings.word2vec.training import Word2Vec
-from w2vrnn.settings import RunSettings
+from w2vrnn.embeddings.config import EmbeddingConfig
+from w2vrnn.embeddings.word2vec.schedule import Plan, Runner, Totals
+from w2vrnn.embeddings.word2vec.tables import row_usage
+from w2vrnn.embeddings.word2vec.threads import Threads
 from w2vrnn.text.corpus import Corpus
 
 ROUNDS = 320  # in a run, unless a thread would then have too many chunks in one, or none
@@ -95,43 +95,41 @@ class SharedRows:
         _apply(self.weights, self.agreed, rows, changes, scales, axis)
 
 
-class DistributedWord2Vec(Word2Vec):
-    """Between calls of `train_some`, all ranks have the same weights."""
+class Distributed(Runner):
+    """Between calls of `run`, all ranks have the same weights."""
 
-    def __init__(self, corpus: Corpus, settings: EmbeddingSettings, run: RunSettings, ranks: Ranks) -> None:
-        factor = min(ranks.size**RATE_POWER, max(HIGHEST_RAISED_RATE / settings.lr, 1))
-        super().__init__(corpus, settings, run, factor)
-        self.ranks = ranks
+    def __init__(self, corpus: Corpus, config: EmbeddingConfig, seed: int, threads: int | None, ranks: Ranks) -> None:
+        lr_factor = min(ranks.size**RATE_POWER, max(HIGHEST_RAISED_RATE / config.lr, 1))
+        self.threads, self.ranks = Threads(corpus, config, seed, threads, lr_factor), ranks
+        self.weights, self.schedule = self.threads.weights, self.threads.schedule
         self.shared: list[SharedRows] = []
-        threads = ranks.size * min(ranks.gather(self.threads))
-        self.round = threads * min(max(self.chunks * settings.epochs // (ROUNDS * threads), 1), MOST_CHUNKS_PER_THREAD)
+        all_threads = ranks.size * min(ranks.gather(self.threads.count))
+        chunks_per_thread = self.schedule.chunks * config.epochs // (ROUNDS * all_threads)
+        self.round = all_threads * min(max(chunks_per_thread, 1), MOST_CHUNKS_PER_THREAD)
 
     def start(self) -> None:
-        """Takes up the first rank's weights and progress."""
-        model, settings = self.model, self.settings
-        vars(self).update(self.ranks.gather(self.position())[0])
-        surviving, inputs, outputs = tables.row_usage(model, self.corpus.counts, settings.noise_power)
-        pairs = self.round * self.chunk * surviving * (1 if model.cbow else settings.window + 1)
+        """Takes up the first rank's weights."""
+        tables, config = self.weights.tables, self.weights.config
+        surviving, inputs, outputs = row_usage(tables, self.schedule.corpus.counts, config.noise_power)
+        pairs = self.round * self.schedule.chunk * surviving * (1 if tables.cbow else config.window + 1)
         uses = pairs * inputs * outputs.sum(), pairs * outputs  # an input meets all of a position's outputs
         self.shared = [
-            SharedRows(flat.reshape(-1, model.width)[: len(each)], settings.dim, each, self.ranks)
-            for flat, each in zip((model.inputs, model.outputs), uses)
+            SharedRows(flat.reshape(-1, tables.width)[: len(each)], config.dim, each, self.ranks)
+            for flat, each in zip((tables.inputs, tables.outputs), uses)
         ]
 
-    @np.errstate(all="ignore")  # `train` reports divergence
-    def train_some(self, pause: Callable[[], bool], report: Callable[[int], None]) -> None:
-        ranks, (epoch, first) = self.ranks, divmod(self.done, self.chunks)
-        plan, sums = self.epoch_plan(epoch), np.zeros(2)
-        for number, start in enumerate(range(first, self.chunks, self.round), 1):
-            stop = min(start + self.round, self.chunks)
-            sums += self.train_chunks(plan, range(start + ranks.rank, stop, ranks.size), lambda: False, report)[:2]
-            self.done += stop - start
-            last = any(ranks.gather(pause())) or stop == self.chunks
-            level = LONGEST_PERIOD if last else (number & -number).bit_length() - 1
+    @np.errstate(all="ignore")  # the trainer reports divergence
+    def run(self, plan: Plan, turns: range, pause: Callable[[], bool], report: Callable[[int], None]) -> Totals:
+        ranks, sums = self.ranks, np.zeros(2)
+        for number, start in enumerate(turns[:: self.round], 1):
+            stop = min(start + self.round, turns.stop)
+            totals = self.threads.run(plan, range(start + ranks.rank, stop, ranks.size), lambda: False, report)
+            sums += totals.loss, totals.predictions
+            is_last = any(ranks.gather(pause())) or stop == turns.stop
+            level = LONGEST_PERIOD if is_last else (number & -number).bit_length() - 1  # how often 2 divides it
             for rows, other in zip(self.shared, reversed(self.shared)):
-                rows.merge(level, plan[1][start], other.common_axis())
-            if last:
+                rows.merge(level, plan.rates[start], other.common_axis())
+            if is_last:
                 break
         loss, predictions = ranks.total(sums).tolist()
-        self.loss += loss
-        self.predictions += int(predictions)
+        return Totals(loss, int(predictions), stop - turns.start)

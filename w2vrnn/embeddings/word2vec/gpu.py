@@ -10,11 +10,11 @@ from cupyx import jit
 from w2vrnn.compute.arrays import Array
 from w2vrnn.compute.gpu.kernels import WARP, WHOLE_WARP, device_rawkernel, rawkernel, warp_sum
 from w2vrnn.compute.random_bits import random_bits
-from w2vrnn.embeddings.settings import EmbeddingSettings
-from w2vrnn.embeddings.word2vec import tables
-from w2vrnn.embeddings.word2vec.training import Word2Vec
+from w2vrnn.embeddings.config import EmbeddingConfig
+from w2vrnn.embeddings.word2vec.schedule import Plan, Runner, Schedule, Totals
+from w2vrnn.embeddings.word2vec.tables import row_usage
+from w2vrnn.embeddings.word2vec.weights import Weights
 from w2vrnn.errors import SettingsError
-from w2vrnn.settings import RunSettings
 from w2vrnn.text.corpus import Corpus
 from w2vrnn.text.vocabulary import EOS
 
@@ -56,7 +56,7 @@ def _learn_group(
     a0, a1, a2 = _from_lane(damping, 0), _from_lane(damping, 1), _from_lane(damping, 2)
     a3, a4, a5 = _from_lane(damping, 3), _from_lane(damping, 4), _from_lane(damping, 5)
     for j in range(size):
-        place = base + (first + j + np.int32(first + j >= skipped) & mask) * width
+        place = base + ((first + j + np.int32(first + j >= skipped)) & mask) * width
         s0, s1, s2, s3, s4, s5 = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
         for d in range(lane, width, WARP):
             v = ring[place + d]
@@ -82,7 +82,7 @@ def _learn_group(
         )
         s0, s1, s2, s3, s4, s5 = 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
         for j in range(size):
-            place = base + (first + j + np.int32(first + j >= skipped) & mask) * width
+            place = base + ((first + j + np.int32(first + j >= skipped)) & mask) * width
             v, e = ring[place + d], j * GROUP
             e0, e1, e2, e3, e4, e5 = (
                 errors[e],
@@ -138,7 +138,7 @@ def _train(
             stays = np.int32(_random_bits(np.uint32(start + lane), seed) < keep[word])
             rank = stays
             for level in jit.range(5, unroll=True):
-                rank += jit.shfl_up_sync(WHOLE_WARP, rank, np.uint32(1 << level)) * np.int32(lane >= 1 << level)
+                rank += jit.shfl_up_sync(WHOLE_WARP, rank, np.uint32(1 << level)) * np.int32(lane >= (1 << level))
             if stays:
                 kept[count + rank - 1] = word
             count += _from_lane(rank, WARP - 1)
@@ -146,14 +146,14 @@ def _train(
 
         for at in range(-window, count + window + 1):
             word = kept[at - window - 1] if at > window else EOS
-            place = base + (at - window - 1 & mask) * width
+            place = base + ((at - window - 1) & mask) * width
             for member in range(starts[word], starts[word + 1] if word != EOS else starts[word]):
                 for d in range(lane, width, WARP):
                     jit.atomic_add(
                         inputs, members[member] + d, (ring[place + d] - ring[place + half + d]) * input_damping[member]
                     )
             word = kept[at + window] if at + window < count else EOS
-            place = base + (at + window & mask) * width
+            place = base + ((at + window) & mask) * width
             for d in range(lane, width if word != EOS else 0, WARP):
                 total = 0.0
                 for member in range(starts[word], starts[word + 1]):
@@ -191,7 +191,7 @@ def _train(
                         elif k == 0:
                             sign = 1.0
                         else:
-                            entry = np.int32(np.int64(_random_bits(np.uint32(2 * k), stream)) * keep.size >> 32)
+                            entry = np.int32((np.int64(_random_bits(np.uint32(2 * k), stream)) * keep.size) >> 32)
                             coin = np.int32(_random_bits(np.uint32(2 * k + 1), stream) >> np.uint32(8))
                             row = entry if coin < alias[2 * entry] else alias[2 * entry + 1]
                             sign = 0.0 if row == centre else -1.0
@@ -221,30 +221,31 @@ def _train(
             jit.atomic_add(totals, 1, np.float64(predictions))
 
 
-class GpuWord2Vec(Word2Vec):
+class Gpu(Runner):
     """A text too large for the GPU stays on the host and streams through."""
 
-    def __init__(self, corpus: Corpus, settings: EmbeddingSettings, run: RunSettings) -> None:
-        if settings.loss == "softmax":
-            raise SettingsError("--loss softmax runs only on the CPU. Take ns or hs, or --device cpu.")
-        super().__init__(corpus, settings, RunSettings(threads=1, seed=run.seed))
-        self.chunk, self.chunks = CHUNK, -(-len(corpus.ids) // CHUNK)
+    def __init__(self, corpus: Corpus, config: EmbeddingConfig, seed: int) -> None:
+        if config.loss == "softmax":
+            raise SettingsError("`loss='softmax'` runs only on the CPU. Take ns or hs, or `device='cpu'`.")
+        self.corpus, self.weights = corpus, Weights(corpus, config, seed, threads=1)
+        self.schedule = Schedule(corpus, CHUNK, config.epochs, config.lr, seed)
+        self.mask = (1 << (2 * config.window).bit_length()) - 1
+        ring = 2 * (self.mask + 2) * self.weights.tables.width
         most = WARPS_PER_MULTIPROCESSOR * cupy.cuda.Device().attributes["MultiProcessorCount"]
-        self.mask = (1 << (2 * settings.window).bit_length()) - 1
-        ring = 2 * (self.mask + 2) * self.model.width
-        self.warps = max(min(most, len(corpus.ids) // TOKENS_PER_WARP, self.words // WORDS_PER_WARP, 2**28 // ring), 1)
+        useful = min(len(corpus.ids) // TOKENS_PER_WARP, self.weights.words // WORDS_PER_WARP)
+        self.warps = max(min(most, useful, 2**28 // ring), 1)
         self.ring = cupy.zeros(self.warps * ring, np.float32)
+        self.arrays: list[Array] = []
 
-    @cached_property
-    def arrays(self) -> list[Array]:
-        """The model's arrays on the GPU; first used after any earlier weights have been restored."""
-        return [cupy.asarray(array) for array in (*self.model[:8], *self._damping())]
+    def start(self) -> None:
+        """Copies the tables' arrays, which are their first eight fields, to the GPU."""
+        self.arrays = [cupy.asarray(array) for array in (*self.weights.tables[:8], *self._damping())]
 
     def _damping(self) -> list[np.ndarray]:
         """Weights for changes to each input member and each output row, which fall as more warps hold it at once."""
-        model = self.model
-        _, inputs, outputs = tables.row_usage(model, self.corpus.counts, self.settings.noise_power)
-        inputs = inputs[model.members // model.width] * (2 * model.window + 1)
+        tables = self.weights.tables
+        _, inputs, outputs = row_usage(tables, self.corpus.counts, self.weights.config.noise_power)
+        inputs = inputs[tables.members // tables.width] * (2 * tables.window + 1)
         return [(CROWD / np.maximum(self.warps * held, CROWD)).astype(np.float32) for held in (inputs, outputs)]
 
     @cached_property
@@ -263,26 +264,23 @@ class GpuWord2Vec(Word2Vec):
             chosen[place] = last
         return chosen.ravel()
 
-    def train_some(self, pause: Callable[[], bool], report: Callable[[int], None]) -> None:
-        model, (epoch, first) = self.model, divmod(self.done, self.chunks)
-        (starts, rates, seeds), totals = self.epoch_plan(epoch), cupy.zeros(2)
-        numbers = model.width, model.window, model.negatives, model.cbow
-        for turn in range(first, self.chunks, self.warps * CHUNKS_PER_LAUNCH):
-            some = slice(turn, turn + self.warps * CHUNKS_PER_LAUNCH)
-            batch = [
-                cupy.asarray(array)
-                for array in (self._chunks_at(starts[some]), rates[some], seeds[some].astype(np.uint32))
-            ]
+    def run(self, plan: Plan, turns: range, pause: Callable[[], bool], report: Callable[[int], None]) -> Totals:
+        tables, totals, chunks = self.weights.tables, cupy.zeros(2), 0
+        numbers = tables.width, tables.window, tables.negatives, tables.cbow
+        for turn in turns[:: self.warps * CHUNKS_PER_LAUNCH]:
+            some = slice(turn, min(turn + self.warps * CHUNKS_PER_LAUNCH, turns.stop))
+            ids = self._chunks_at(plan.starts[some])
+            rates, seeds = cupy.asarray(plan.rates[some]), cupy.asarray(plan.seeds[some].astype(np.uint32))
             cupy.cuda.get_current_stream().synchronize()  # the host stays only one launch ahead
-            arguments = *self.arrays, *numbers, *batch, self.ring, self.mask, totals
-            _train((self.warps,), (WARP,), arguments, shared_mem=2 * model.window * GROUP * 4)
-            self.done += len(rates[some])
+            arguments = *self.arrays, *numbers, ids, rates, seeds, self.ring, self.mask, totals
+            _train((self.warps,), (WARP,), arguments, shared_mem=2 * tables.window * GROUP * 4)
+            chunks += len(rates)
             report(turn)
             if pause():
                 break
         loss, predictions = totals.get().tolist()
-        self.loss, self.predictions = self.loss + loss, self.predictions + int(predictions)
+        return Totals(loss, int(predictions), chunks)
 
     def collect(self) -> None:
-        for array, on_device in zip(self.model[:2], self.arrays):
+        for array, on_device in zip(self.weights.tables[:2], self.arrays):
             on_device.get(out=array)

@@ -1,5 +1,6 @@
 """word2vec's inner loop: a window moves over a chunk of text, and `update` is applied at each position.
 
+Read `reference.py` first: it does the same in plain NumPy.
 Matrices are flat, with rows of `width`, a multiple of LANES. Threads share weights, without locks.
 """
 
@@ -19,7 +20,7 @@ from w2vrnn.compute.cpu.simd import (
     store,
 )
 from w2vrnn.embeddings.word2vec.sampling import GROUP, SIGNS, SLOTS, u64
-from w2vrnn.embeddings.word2vec.tables import Model
+from w2vrnn.embeddings.word2vec.tables import Tables
 from w2vrnn.embeddings.word2vec.update import LINE, add_to, learn, learn_one, logistic_errors, score, softmax_errors
 from w2vrnn.text.vocabulary import EOS
 
@@ -104,19 +105,20 @@ def _spread(
 
 
 @kernel
-def train_chunk(model: Model, space: Workspace, count: int, rate: np.float32) -> tuple[float, int]:
+def train_chunk(model: Tables, space: Workspace, count: int, rate: np.float32) -> tuple[float, int]:
     """Trains on the `count` sampled positions. Returns the summed loss, and the number of predictions."""
     inputs, outputs, starts, width, window = model.inputs, model.outputs, model.member_starts, model.width, model.window
     kept, radii, group_starts, rows, signs, _, ring, places, errors, members, private_inputs, private = space
     half = len(ring) // 2
     mean, mask = half - width, half // width - 2
     loss, predictions, odds, bits = 0.0, 0, splat(1), splat(0)
+    first_place = 1 if model.cbow else 0  # CBOW's mean comes before the context
     for at in range(-window, count + window + 1):
-        merging = at & model.merge_every - 1 == 0
+        merging = (at & (model.merge_every - 1)) == 0
 
         # The window moves on: one word's change goes back to its rows, and another's vector enters the ring.
         word = kept[u64(at - window - 1)] if at > window else EOS
-        place = (at - window - 1 & mask) * width
+        place = ((at - window - 1) & mask) * width
         if word != EOS:
             _spread(inputs, members, starts[u64(word)], starts[u64(word + 1)], width, ring, place, place + half)
             if merging and word < model.hot:
@@ -129,7 +131,7 @@ def train_chunk(model: Model, space: Workspace, count: int, rate: np.float32) ->
                 for d in range(0, width, LINE):
                     prefetch(inputs, members[u64(k)] + d)
         word = kept[u64(at + window)] if at + window < count else EOS
-        place = (at + window & mask) * width
+        place = ((at + window) & mask) * width
         if word != EOS:
             _mean(inputs, members, starts[u64(word)], starts[u64(word + 1)], width, ring, place, place + half)
         if not 0 <= at < count or kept[u64(at)] == EOS:
@@ -141,7 +143,7 @@ def train_chunk(model: Model, space: Workspace, count: int, rate: np.float32) ->
             for near in range(at + step, min(max(at + step * (radii[u64(at)] + 1), -1), count), step):
                 if kept[u64(near)] == EOS:
                     break
-                places[u64(context + model.cbow)] = (near & mask) * width
+                places[u64(first_place + context)] = (near & mask) * width
                 context += 1
         if context == 0:
             continue
@@ -170,9 +172,10 @@ def train_chunk(model: Model, space: Workspace, count: int, rate: np.float32) ->
         predictions += size
         if model.cbow:
             _spread(ring, places, 1, context + 1, width, ring, mean, mean + half)
-        for k in range(first * GROUP, (first + groups) * GROUP if merging else 0):
-            if rows[u64(k)] > private:
-                _merge(outputs, rows[u64(k)], private, model.hot, width)
+        if merging:
+            for k in range(first * GROUP, (first + groups) * GROUP):
+                if rows[u64(k)] > private:
+                    _merge(outputs, rows[u64(k)], private, model.hot, width)
 
     store(errors, 0, odds)
     for lane in range(LANES):
@@ -181,7 +184,7 @@ def train_chunk(model: Model, space: Workspace, count: int, rate: np.float32) ->
 
 
 @kernel
-def compose(model: Model, means: np.ndarray) -> None:
+def compose(model: Tables, means: np.ndarray) -> None:
     for word in range(len(means)):
         first, last = model.member_starts[word], model.member_starts[word + 1]
         _mean(model.inputs, model.members, first, last, model.width, means, word * model.width, word * model.width)

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from w2vrnn.compute.cpu.jit import kernel
-from w2vrnn.text.vocabulary import EOS, FIRST_WORD, UNK
+from w2vrnn.embeddings.word2vec.reference import noise_probabilities
+from w2vrnn.text.vocabulary import FIRST_WORD
 
 
-class Model(NamedTuple):
+class Tables(NamedTuple):
     """What all threads share."""
 
     inputs: np.ndarray
@@ -18,7 +19,7 @@ class Model(NamedTuple):
     members: np.ndarray
     """Word w's vector is the mean of the rows that start at members[member_starts[w]:member_starts[w + 1]]."""
     keep: np.ndarray
-    """Each word's chance of surviving subsampling, out of 2**32."""
+    """Each word's probability of surviving subsampling, out of 2**32."""
     alias: np.ndarray
     path_starts: np.ndarray
     paths: np.ndarray
@@ -36,27 +37,14 @@ class Model(NamedTuple):
     """A power of two: the copies in use are merged once in this many positions."""
 
 
-def keep_chances(counts: np.ndarray, threshold: float) -> np.ndarray:
-    """min(1, sqrt(t/f) + t/f) for a word of frequency f. Line ends all stay, and unknown words all go."""
-    ratio = threshold * counts[FIRST_WORD:].sum() / np.maximum(counts, 1)
-    chances = np.minimum(np.sqrt(ratio) + ratio, 1) if threshold else np.ones(len(counts))
-    chances[[EOS, UNK]] = 1, 0
-    return chances
-
-
-def noise_chances(counts: np.ndarray, power: float) -> np.ndarray:
-    weights = np.where(counts > 0, np.maximum(counts, 1) ** float(power), 0)
-    weights[:FIRST_WORD] = 0
-    return weights / weights.sum()
-
-
-def row_usage(model: Model, counts: np.ndarray, noise_power: float) -> tuple[float, np.ndarray, np.ndarray]:
+def row_usage(model: Tables, counts: np.ndarray, noise_power: float) -> tuple[float, np.ndarray, np.ndarray]:
     """The share of tokens that survive subsampling; and for each such token, the uses of each input and output row."""
-    kept = counts * (model.keep / 2**32) * (np.arange(len(counts)) > UNK)
+    kept = counts * (model.keep / 2**32)
+    kept[:FIRST_WORD] = 0
     shares = kept / kept.sum()
     inputs = np.bincount(model.members // model.width, np.repeat(shares, np.diff(model.member_starts)))
     if model.negatives:
-        outputs = shares + model.negatives * noise_chances(counts, noise_power)
+        outputs = shares + model.negatives * noise_probabilities(counts, noise_power)
     elif model.softmax:
         outputs = np.ones(len(counts))
     else:
@@ -64,10 +52,10 @@ def row_usage(model: Model, counts: np.ndarray, noise_power: float) -> tuple[flo
     return kept.sum() / counts.sum(), inputs, outputs
 
 
-def alias_table(chances: np.ndarray) -> np.ndarray:
+def alias_table(probabilities: np.ndarray) -> np.ndarray:
     """Walker's method: slot s gives s if a coin, out of 2**24, is below table[2s], and otherwise table[2s + 1]."""
-    shares = chances * len(chances)
-    aliases = np.full(len(chances), chances.argmax(), np.int32)
+    shares = probabilities * len(probabilities)
+    aliases = np.full(len(probabilities), probabilities.argmax(), np.int32)
     _pair_poor_with_rich(shares, np.flatnonzero(shares < 1), np.flatnonzero(shares >= 1), aliases)
     return np.stack([(np.clip(shares, 0, 1) * 2**24).astype(np.int32), aliases], axis=1).ravel()
 

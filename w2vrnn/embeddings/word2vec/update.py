@@ -1,12 +1,10 @@
-"""word2vec's update at one position (Mikolov et al., 2013). For negative sampling, in plain array code, it is:
+"""`reference.update` in vector registers. Its three steps are:
 
-    scores = inputs @ outputs.T                     # `score`
-    errors = rate * (labels - sigmoid(scores))      # `logistic_errors`
-    inputs, outputs = inputs + errors @ outputs, outputs + errors.T @ inputs        # `learn`
+    logits = x @ w.T                                # `score`
+    errors = rate * (labels - sigmoid(logits))      # `logistic_errors`
+    x, w = x + errors @ w, w + errors.T @ x         # `learn`
 
-The inputs are the context words' vectors, or for CBOW their mean. The outputs are the centre word's row, with label 1,
-and its negatives', with label 0; or for hierarchical softmax the nodes on its path, labelled by the branch taken.
-Sharing those rows across the window (Ji et al., 2016) lets six of them stay in registers, so each step below is
+Sharing the output rows across the window (Ji et al., 2016) lets six of them stay in registers, so each step below is
 written out for six.
 
 `x` and `w` are the flat matrices of inputs and outputs, with rows of `width`, a multiple of LANES. The first `size` of
@@ -74,9 +72,10 @@ def logistic_errors(
     The loss is the log of the product of 1 / sigmoid(sign * score), which is kept as `odds` * 2**`bits`.
     """
     for e in range(0, size * SLOTS, LANES):
-        sign = load_some(signs, signs_at + (e & SLOTS - 1), size * SLOTS - e if LANES > SLOTS else LANES)
-        against = sign * sign * exp(0 - sign * load(errors, at + e))
-        store(errors, at + e, rate * sign * against / (1 + against))
+        sign = load_some(signs, signs_at + (e & (SLOTS - 1)), size * SLOTS - e if LANES > SLOTS else LANES)
+        against = sign * sign * exp(0 - sign * load(errors, at + e))  # 0 in an unused place
+        sigmoid = against / (1 + against)  # of -sign * score: the probability of the wrong label
+        store(errors, at + e, rate * sign * sigmoid)
         odds, more = split_float(odds * (1 + against))
         bits += more
     return odds, bits
@@ -155,12 +154,14 @@ def softmax_errors(errors: np.ndarray, stride: int, size: int, classes: int, tar
             peak = max(peak, errors[k // GROUP * stride + j * SLOTS + k % GROUP])
         for k in range(classes):
             at = k // GROUP * stride + j * SLOTS + k % GROUP
-            loss += (peak - errors[at]) * (k == target)
+            if k == target:
+                loss += peak - errors[at]
             errors[at] = math.exp(errors[at] - peak)
             total += errors[at]
         for k in range((classes + GROUP - 1) // GROUP * GROUP):
             at = k // GROUP * stride + j * SLOTS + k % GROUP
-            errors[at] = rate * ((k == target) - errors[at] / total) if k < classes else 0
+            label = 1 if k == target else 0
+            errors[at] = rate * (label - errors[at] / total) if k < classes else 0
         loss += math.log(total)
     return loss
 

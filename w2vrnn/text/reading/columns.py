@@ -181,11 +181,12 @@ class Chooser:
 
 
 def _question(table: HasColumns, roles: list[str], may_be_plain: bool) -> W2vrnnError:
-    flags = " and ".join(f"--{role}-column {'NAME' if any(table.names) else 'NUMBER'}" for role in roles)
-    plain = " To read the file as plain text, pass --text-column none." if may_be_plain else ""
+    example = "NAME" if any(table.names) else "NUMBER"
+    settings = " and ".join(f"`{role}_column={example}`" for role in roles)
+    plain = " To read the file as plain text, pass `text_column='none'`." if may_be_plain else ""
     return W2vrnnError(
         f"{table.name} is a table, and it is not clear which column is the {' and which the '.join(roles)}. "
-        f"Choose with {flags}. {_listing(table)}{plain}"
+        f"Choose with {settings}. {_listing(table)}{plain}"
     )
 
 
@@ -243,13 +244,13 @@ def _prose(columns: list[Column]) -> list[Column]:
     if best is None or best.is_category:
         return []
 
-    def rivals(column: Column) -> bool:
+    def is_comparable(column: Column) -> bool:
         if not column.is_language:
             return column.words >= 3 and column.size > best.size
         as_varied = 2 * len(column.counts) >= len(best.counts)
         return as_varied and (column.words >= 3 or 3 * column.size >= best.size)
 
-    return [column for column in columns if rivals(column)]
+    return [column for column in columns if is_comparable(column)]
 
 
 def _sides(columns: list[Column]) -> list[Column]:

@@ -19,7 +19,7 @@ Pairs = FilePath | Iterable[tuple[str, object] | Mapping[str, Any] | os.PathLike
 """A file; or several `Path`s, the pairs themselves, or dictionaries."""
 
 GIVEN_PAIRS = "The list of examples"
-PAIR_REMEDY = "Give two files that match line by line, or name the text between the two with --separator."
+PAIR_REMEDY = "Give two files that match line by line, or name the text between the two with `separator`."
 
 
 class Example(NamedTuple):
@@ -87,7 +87,7 @@ def read_labelled(data: Pairs, reading: ReadSettings, chooser: Chooser, classes:
 
     examples = _read(data, reading, chooser, of_file)
     if not any(example.text.strip() for example in examples):
-        raise W2vrnnError(f"{examples[0].file}: every text is empty. Check --text-column.")
+        raise W2vrnnError(f"{examples[0].file}: every text is empty. Check `text_column`.")
     absent = labels.missing((example.answer for example in examples), classes)
     if unlabelled := [example for example in examples if example.answer in absent]:
         _, written, file, line, _ = unlabelled[0]

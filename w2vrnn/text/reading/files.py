@@ -13,7 +13,7 @@ from w2vrnn.text.reading import formats
 
 BLOCK = 1 << 20
 START, HEAD_LINES = 1 << 16, 60  # the characters, and the lines, that a file is judged by
-ENCODING_REMEDY = "Name its encoding: --encoding cp949 for Korean from Windows, or cp1252 for Western European."
+ENCODING_REMEDY = "Name its encoding: `encoding='cp949'` for Korean from Windows, or cp1252 for Western European."
 
 
 def display_name(path: FilePath) -> str:

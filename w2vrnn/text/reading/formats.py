@@ -7,7 +7,7 @@ from w2vrnn.errors import W2vrnnError
 
 TAR = "a tar archive. Unpack it"
 UTF_32 = "UTF-32 text. Save it as UTF-8, for example with: iconv -f UTF-32 -t UTF-8"
-SPHINX = "a Sphinx binary language model. Convert it to ARPA with sphinx_lm_convert, and give that with -m"
+SPHINX = "a Sphinx binary language model. Convert it to ARPA with sphinx_lm_convert, and give that with `model`"
 SIGNATURES = [
     (0, b"PK\x03\x04", "a zip archive, or a Word, Excel or HWPX document. Unpack it, or save it as plain text"),
     (0, b"%PDF-", "a PDF. Extract its text first"),
@@ -16,7 +16,7 @@ SIGNATURES = [
     (0, b"PAR1\x15", "a Parquet table, which is read only as a corpus or examples, from a file named *.parquet"),
     (0, b"version https://git-lfs", "a Git LFS pointer, not the data. Run `git lfs pull`"),
     (0, b"\xba\x16\x4f\x2f", "a native fastText model. Use the .vec file that fastText wrote beside it"),
-    (0, b"mmap lm http://kheafield", "a KenLM binary model. Give the ARPA file that it was built from, with -m"),
+    (0, b"mmap lm http://kheafield", "a KenLM binary model. Give the ARPA file that it was built from, with `model`"),
     (0, b"Trie Language Model", SPHINX),
     (4, b"Darpa Trigram LM\0", SPHINX),
     (0, codecs.BOM_UTF32_LE, UTF_32),
@@ -26,7 +26,7 @@ SIGNATURES = [
     (257, b"ustar  \0", TAR),
 ]
 
-VECTORS = "a file of word vectors. Give it with -m, --embeddings or --init-from"
+VECTORS = "a file of word vectors. Give it with `model`, `embeddings` or `init_from`"
 VECTOR_HEADER = re.compile(r"(\d+) (\d+)\s*")
 NUMBER = re.compile(r"[-+]?(\d++(\.\d*+)?|\.\d++)(e[-+]?\d+)?", re.IGNORECASE)
 ARPA = re.compile(r"(?:#.*\n)*+(?:.*\n){0,40}?[ \t]*\\data\\\s*\nngram\s+1\s*=")
@@ -66,7 +66,7 @@ def binary_file(start: bytes, name: str) -> NotTextError | None:
     if b"\0" in start:
         return NotTextError(
             f"{name} holds NUL bytes: it is binary, or UTF-16 without a byte-order mark. "
-            "For the latter, pass --encoding utf-16-le (or utf-16-be)."
+            "For the latter, pass `encoding='utf-16-le'` (or utf-16-be)."
         )
     return None
 
@@ -104,9 +104,9 @@ def other_than_prose(start: str, head: list[str]) -> str | None:
     if not head:
         return None
     if is_arpa(start):
-        return "an ARPA language model. Give it with -m"
+        return "an ARPA language model. Give it with `model`"
     if is_vector_file(head):
         return VECTORS
     if re.fullmatch(r"</s> \d+", head[0]):
-        return "a vocabulary. Give it with --vocab"
+        return "a vocabulary. Give it with `vocab`"
     return next((what for what, pattern in PAGES.items() if pattern.match(start[:5000])), None)

@@ -40,8 +40,8 @@ def judged(parts: Iterable[tuple[bool, Iterator[str]]]) -> Iterator[tuple[bool, 
     size, wrapped = 0, False
     for possible, blocks in itertools.chain(parts, [(False, iter(()))]):
         start = files.take_start(blocks, CHARACTERS_TO_JUDGE) if possible else ""
-        own = is_hard_wrapped(start) if possible else False
-        waits = own is None and len(start) < CHARACTERS_TO_JUDGE
+        verdict = is_hard_wrapped(start) if possible else False
+        waits = verdict is None and len(start) < CHARACTERS_TO_JUDGE
         if waits:
             short.append(start)
             size += len(start)
@@ -51,7 +51,7 @@ def judged(parts: Iterable[tuple[bool, Iterator[str]]]) -> Iterator[tuple[bool, 
             yield from ((wrapped, iter([text])) for text in short)
             short, size = [], 0
         if not waits:
-            wrapped = bool(own)
+            wrapped = bool(verdict)
             yield wrapped, itertools.chain([start] if start else [], blocks)
 
 

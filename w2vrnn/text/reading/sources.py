@@ -24,7 +24,7 @@ Source = FilePath | Iterable[Item]
 
 USUAL_LEADING_LABELS = [["0", "1", "2", "3", "4"], ["-1", "0", "1", "+1"]]
 GIVEN_TEXT = "The text"
-AS_IT_IS = "To read it as it is, pass --text-column none."
+AS_IT_IS = "To read it as it is, pass `text_column='none'`."
 
 
 class Lines(NamedTuple):
@@ -168,7 +168,7 @@ def read(source: Source, reading: ReadSettings, unit: str = "line") -> Iterator[
     parts, told = _corpus_parts(source, reading), False
     for wrapped, blocks in paragraphs.judged(parts) if unit == "auto" else ((False, blocks) for _, blocks in parts):
         if wrapped and not told:
-            log.info("Joining the lines of hard-wrapped paragraphs. Train with --unit line to keep them.")
+            log.info("Joining the lines of hard-wrapped paragraphs. Train with `unit='line'` to keep them.")
             told = True
         yield from paragraphs.unwrapped(blocks) if wrapped or unit == "paragraph" else blocks
 

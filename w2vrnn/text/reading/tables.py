@@ -173,7 +173,7 @@ class Grid(Table):
                 raise W2vrnnError(
                     f"{self.name}, line {row.line}: {filled if spills else len(cells)} cells, where the table has "
                     f"{width}. Quote text that holds the separator or a line break. For a file that only looks "
-                    "like a table, pass --text-column none."
+                    "like a table, pass `text_column='none'`."
                 )
             return [cells[place] for place in places]
 

@@ -1,0 +1,79 @@
+"""What the CPU back end does beside arithmetic: its tape, its check of instructions, and its cache of kernels."""
+
+import dataclasses
+import logging
+
+import numpy as np
+import pytest
+
+from w2vrnn.compute.cpu import jit, strategies, tile
+from w2vrnn.compute.cpu.ops import CpuOps
+from w2vrnn.lm.network import LanguageConfig, LanguageNetwork
+from w2vrnn.nn.cells import CELLS
+
+
+def token_steps(cell, residual):
+    """A taped step, with its logits for some tokens, and a plain step's."""
+    results = []
+    for is_taped in True, False:
+        ops, network = CpuOps(1, frozen=True), LanguageNetwork(LanguageConfig(dim=6, hidden=6, cell=cell), 9)
+        network.parameters.allocate(ops, trainable=False)
+        network.parameters.assign(ops, network.parameters.random(np.random.default_rng(0)))
+        state = network.stack.zero_state(ops, 1)
+
+        def logits(inputs, ops=ops, network=network, state=state):
+            features = network.features(ops, inputs["ids"], inputs["carry"], state)
+            if residual:
+                features += network.embedding.table.value[inputs["ids"][0]]  # plain NumPy, which no tape sees
+            return network.softmax.logits(ops, features)
+
+        step = ops.token_step(logits, state) if is_taped else logits
+        inputs = [
+            {"ids": np.array([[n]], np.int32), "carry": np.ones((1, 1), np.float32)} for n in [0] * 5 + [*range(9)]
+        ]
+        results += [step, np.array([step(each).copy() for each in inputs])]
+    return results[0], results[1], results[3]
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_every_cell_is_replayed_from_the_tape(cell):
+    step, found, expected = token_steps(cell, residual=False)
+    assert step.taped_shapes is not None
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_a_step_that_the_tape_cannot_hold_is_run_plainly():
+    step, found, expected = token_steps("lstm", residual=True)
+    assert not step.can_be_taped
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_instructions_that_disagree_with_their_twin_are_not_used(monkeypatch, caplog):
+    def disagreeing(values, results):
+        results[0] = 1
+
+    broken = dataclasses.replace(strategies.AVX512_BFLOAT16, tile=tile.portable_bfloat16, with_twin=disagreeing)
+    monkeypatch.setattr(strategies, "AVX512_BFLOAT16", broken)
+    monkeypatch.setattr(strategies.host, "HAS_BFLOAT16", True)
+    with caplog.at_level(logging.WARNING, "w2vrnn"):
+        assert strategies.choose("bfloat16")[0] is strategies.PORTABLE_BFLOAT16
+    assert "wrong sums" in caplog.text
+
+
+def _double(values):
+    for at in range(len(values)):
+        values[at] *= 2
+
+
+def test_without_numbas_private_names_its_public_cache_serves(monkeypatch, tmp_path):
+    def missing():
+        raise AttributeError("no such name")
+
+    monkeypatch.setattr(jit, "_cache_class", missing)
+    monkeypatch.setattr(jit, "cache_folder", lambda: tmp_path / "kernels")
+    values, first, second = np.ones(3), jit.kernel(_double), jit.kernel(_double)
+    first(values)
+    second(values)
+    assert values.tolist() == [4, 4, 4]
+    assert second.stats.cache_hits
+    assert list((tmp_path / "kernels").rglob("*.nbi"))
