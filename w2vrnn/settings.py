@@ -40,8 +40,16 @@ def value_type(field: dataclasses.Field[Any]) -> type:
     return typing.cast(type, (typing.get_args(field.type) or (field.type,))[0])
 
 
-@dataclass(frozen=True)
+@typing.dataclass_transform(eq_default=False, frozen_default=True)
 class Settings:
+    """Every subclass is a dataclass. Only `__init__` is generated for it, since each method delays every command."""
+
+    __dataclass_fields__: typing.ClassVar[dict[str, dataclasses.Field[Any]]]
+
+    def __init_subclass__(cls) -> None:
+        cls.__doc__ = cls.__doc__ or cls.__name__  # or that would be generated too
+        dataclass(cls, eq=False, repr=False)
+
     @classmethod
     def take(cls, arguments: Mapping[str, Any]) -> typing.Self:
         """From those of a function's `arguments` that are named as fields."""
@@ -130,12 +138,10 @@ def seconds(duration: str) -> float:
     return total
 
 
-@dataclass(frozen=True)
 class ThreadSettings(Settings):
     threads: int | None = setting(None, "CPU threads.", at_least=1, at_most=1024, shown="the physical cores available")
 
 
-@dataclass(frozen=True)
 class RunSettings(ThreadSettings):
     """For training a model."""
 
@@ -143,7 +149,6 @@ class RunSettings(ThreadSettings):
     device: str = setting("cpu", "Where the arithmetic runs.", choices=DEVICES)
 
 
-@dataclass(frozen=True)
 class UseSettings(ThreadSettings):
     """For using a model. Where one is None, a model that is open already stays as it is."""
 
@@ -156,17 +161,14 @@ class UseSettings(ThreadSettings):
     )
 
 
-@dataclass(frozen=True)
 class OutputSettings(Settings):
     overwrite: bool = setting(False, "Replace a file already there, instead of keeping a backup.")
 
 
-@dataclass(frozen=True)
 class ClusterSettings(Settings):
     distributed: bool = setting(False, "Share the work among the ranks that mpiexec starts. Needs mpi4py.")
 
 
-@dataclass(frozen=True)
 class CheckpointSettings(Settings):
     checkpoint_every: str = setting("5m", "Time between checkpoints.", metavar="TIME")
     resume: bool = setting(False, "Continue from the checkpoint beside the output file.")

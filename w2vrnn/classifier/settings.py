@@ -1,12 +1,9 @@
 """Settings of classifiers. A default of None is filled in by the preset."""
 
-from dataclasses import dataclass
-
 from w2vrnn.nn.settings import EncoderSettings
 from w2vrnn.settings import setting
 
 
-@dataclass(frozen=True)
 class ClassifierSettings(EncoderSettings):
     arch: str = setting(
         "rnn", "A recurrent encoder, or the much faster bag of words and n-grams.", choices=("rnn", "bow")

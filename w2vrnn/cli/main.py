@@ -86,6 +86,7 @@ def run() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     sys.stderr = Forgiving(sys.stderr or io.StringIO())
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")  # its idle threads would spin for 2**26 cycles, against ours
     gc.set_threshold(200_000)  # importing Numba and reading a vocabulary make many objects, and little garbage
     atexit.register(gc.freeze)
     for number in ending_signals():

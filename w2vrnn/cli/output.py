@@ -132,8 +132,6 @@ class Lines(progress.Task):
         self.began = self.done_before = self.due = 0.0
 
     def advance(self, amount: float, **figures: float) -> None:
-        from tqdm import tqdm
-
         super().advance(amount)
         now = time.perf_counter()
         if not self.due:  # the time before the first report may have gone to compiling
@@ -146,6 +144,8 @@ class Lines(progress.Task):
         speed = (self.done - self.done_before) / (now - self.began)
         parts = [f"{self.done:,.0f} {self.unit}", f"{speed:,.0f} {self.unit}/s", _describe(figures)]
         if self.total:
+            from tqdm import tqdm
+
             parts[0] = f"{self.done / self.total:.0%}"
             parts.append(f"{tqdm.format_interval(max(self.total - self.done, 0) / speed)} left")
         progress.log.info("%s: %s", self.name, ", ".join(filter(None, parts)))
@@ -157,10 +157,12 @@ class Notes(logging.Handler):
         self.reword = reword
 
     def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
         label = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(label + self.reword(self.format(record)), sys.stderr)
+        text = label + self.reword(self.format(record))
+        if tqdm := sys.modules.get("tqdm"):  # a bar may be on the screen
+            tqdm.tqdm.write(text, sys.stderr)
+        else:
+            sys.stderr.write(text + "\n")
 
 
 def show_progress(quiet: bool = False) -> AbstractContextManager[None]:

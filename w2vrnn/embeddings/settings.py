@@ -1,7 +1,6 @@
 """Settings of word vector training. A default of None is filled in from the corpus's size."""
 
 import re
-from dataclasses import dataclass
 
 from w2vrnn.errors import SettingsError
 from w2vrnn.settings import Settings, setting
@@ -33,7 +32,6 @@ def ngram_lengths(subwords: str | None) -> range:
     return range(int(match[1]), int(match[2]) + 1)
 
 
-@dataclass(frozen=True)
 class EmbeddingSettings(Settings):
     arch: str = setting("skipgram", "The model; svd is the count-based baseline.", choices=("skipgram", "cbow", "svd"))
     loss: str = setting(

@@ -6,8 +6,6 @@ from w2vrnn.compute.backends import for_use
 from w2vrnn.compute.threads import thread_count
 from w2vrnn.errors import SettingsError
 from w2vrnn.lm.recurrent import RecurrentModel
-from w2vrnn.ngram import arpa
-from w2vrnn.ngram.model import NgramModel
 from w2vrnn.nn.language_model import LanguageModel
 from w2vrnn.settings import UseSettings, documented
 from w2vrnn.storage import model_file, tensor_file
@@ -32,16 +30,17 @@ def as_models(
 
 
 def _opened(model: LanguageModel | FilePath, use: UseSettings) -> LanguageModel:
-    if isinstance(model, RecurrentModel):
-        ops = for_use(use, model.ops)
-        return model if ops is model.ops else RecurrentModel(model.codec, model.network, ops, model.details)
-    if isinstance(model, NgramModel) and use.threads:
-        return NgramModel(model.codec, model.trie, thread_count(use.threads), model.details)
+    """Each kind is imported on demand, which a short command notices."""
     if isinstance(model, LanguageModel):
-        return model
+        return model.used_with(use)
     if os.path.exists(model_file.require_path(model)) and not tensor_file.is_tensor_file(model):
+        from w2vrnn.ngram import arpa
+        from w2vrnn.ngram.model import NgramModel
+
         return NgramModel(*arpa.read(model), thread_count(use.threads))
-    file = model_file.load(model, RecurrentModel.kind, NgramModel.kind)
-    if file.kind == NgramModel.kind:
-        return NgramModel.restore(file, thread_count(use.threads))
-    return RecurrentModel.restore(file, for_use(use))
+    file = model_file.load(model, RecurrentModel.kind, "ngram")
+    if file.kind == RecurrentModel.kind:
+        return RecurrentModel.restore(file, for_use(use))
+    from w2vrnn.ngram.model import NgramModel
+
+    return NgramModel.restore(file, thread_count(use.threads))

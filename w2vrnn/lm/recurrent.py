@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, Step
+from w2vrnn.compute.backends import for_use
 from w2vrnn.compute.threads import per_thread
 from w2vrnn.lm.network import LanguageConfig, LanguageNetwork
 from w2vrnn.nn.language_model import LanguageModel
+from w2vrnn.settings import UseSettings
 from w2vrnn.storage.model_file import ModelFile, Stored
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.vocabulary import EOS, UNK
@@ -94,6 +96,10 @@ class RecurrentModel(LanguageModel):
         network = LanguageNetwork(file.config(LanguageConfig), len(codec.vocabulary))
         network.parameters.load(ops, file)
         return cls(codec, network, ops, file.details())
+
+    def used_with(self, use: UseSettings) -> "RecurrentModel":
+        ops = for_use(use, self.ops)
+        return self if ops is self.ops else RecurrentModel(self.codec, self.network, ops, self.details)
 
     def stored(self) -> Stored:
         metadata, tensors = self.codec.stored()

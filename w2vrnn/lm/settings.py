@@ -1,6 +1,5 @@
 """Settings of language models. A default of None is filled in by the preset, from the corpus's size and unit."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from w2vrnn.errors import SettingsError
@@ -10,7 +9,6 @@ from w2vrnn.settings import Settings, setting
 UNKNOWN_PENALTY = 7  # an unknown word is then one of ten million that share the probability of <unk>
 
 
-@dataclass(frozen=True)
 class NetworkSettings(Settings):
     cell: str | None = setting(None, "The recurrent cell.", choices=CELL_NAMES, shown="lstm")
     layers: int | None = setting(None, "Recurrent layers.", at_least=1, at_most=MAX_LAYERS, shown=PRESET)
@@ -35,7 +33,6 @@ def _rate(help: str) -> Any:
     return setting(None, help, at_least=0, below=1, shown=PRESET)
 
 
-@dataclass(frozen=True)
 class TrainingSettings(Settings):
     preset: str = setting("default", "How much to spend on quality.", choices=PRESETS)
     bptt: int | None = setting(None, "Steps of truncated backpropagation.", at_least=1, at_most=100_000, shown=PRESET)
@@ -83,7 +80,6 @@ class TrainingSettings(Settings):
         return None if self.embeddings in ("auto", "none") else self.embeddings
 
 
-@dataclass(frozen=True)
 class SamplingSettings(Settings):
     prompt: str = setting("", "Text to continue.")
     length: int | None = setting(None, "Tokens to write.", at_least=0, shown="100, or 400 characters")
@@ -94,7 +90,6 @@ class SamplingSettings(Settings):
     seed: int | None = setting(None, "Repeat a sample.", at_least=0, below=2**32, shown="a new one each time")
 
 
-@dataclass(frozen=True)
 class PerplexitySettings(Settings):
     dataset: str | None = setting(
         None, "Score this data set's test split, and tune on its validation split.", metavar="NAME"
@@ -102,13 +97,11 @@ class PerplexitySettings(Settings):
     independent_lines: bool = setting(False, "Start each line afresh, as a model that was trained so always does.")
 
 
-@dataclass(frozen=True)
 class MixingSettings(Settings):
     cache: bool = setting(False, "Mix in a neural cache of the last 1,000 tokens.")
     dynamic: bool = setting(False, "Keep learning from the text once it is scored. The model's file does not change.")
 
 
-@dataclass(frozen=True)
 class ScoringSettings(Settings):
     per_token: bool = setting(False, "Add each token's surprisal, in bits.")
     unknown_penalty: float | None = setting(
@@ -120,7 +113,6 @@ class ScoringSettings(Settings):
     )
 
 
-@dataclass(frozen=True)
 class RescoringSettings(Settings):
     first_pass: bool = setting(False, "Add each n-best line's score: Moses's total, or a number after the identifier.")
     lm_weight: float = setting(1.0, "Weight of the log10 probability beside the first-pass score.")

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn.compute.threads import per_thread, run_parts, share
+from w2vrnn.compute.threads import per_thread, run_parts, share, thread_count
 from w2vrnn.ngram.settings import MAX_ORDER
 from w2vrnn.ngram.trie import Trie, WordGroup, walk
 from w2vrnn.nn.language_model import LanguageModel
+from w2vrnn.settings import UseSettings
 from w2vrnn.storage.model_file import ModelFile, Stored
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.corpus import SLICE
@@ -59,6 +60,9 @@ class NgramModel(LanguageModel):
         if not trie.is_sound():
             raise file.damaged("its n-grams do not form a tree")
         return cls(codec, trie, threads, file.details())
+
+    def used_with(self, use: UseSettings) -> "NgramModel":
+        return NgramModel(self.codec, self.trie, thread_count(use.threads), self.details) if use.threads else self
 
     def stored(self) -> Stored:
         metadata, tensors = self.codec.stored()

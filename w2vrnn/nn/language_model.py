@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from w2vrnn.nn.decoding import State, Stepper
+from w2vrnn.settings import UseSettings
 from w2vrnn.storage.model_file import Model
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.vocabulary import UNK
@@ -29,6 +30,10 @@ class LanguageModel(Model, Stepper):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {len(self.codec.vocabulary):,} tokens, {self.codec.tokenizer.name} tokeniser>"
+
+    @abstractmethod
+    def used_with(self, use: UseSettings) -> "LanguageModel":
+        """The same weights, on the threads and in the precision that `use` names."""
 
     @abstractmethod
     def losses(

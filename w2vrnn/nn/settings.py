@@ -1,7 +1,5 @@
 """Settings of the training loop, for every neural model. A default of None is filled in by the model's preset."""
 
-from dataclasses import dataclass
-
 from w2vrnn.nn.cells import CELLS
 from w2vrnn.nn.update_rules import RULES
 from w2vrnn.settings import PRECISIONS, Settings, seconds, setting
@@ -18,7 +16,6 @@ def for_optimizer(optimizer: str, lr: float, weight_decay: float) -> dict[str, f
     return {"lr": lr * RATE_FACTORS[optimizer], "weight_decay": 0 if optimizer == "sgd" else weight_decay}
 
 
-@dataclass(frozen=True)
 class OptimizerSettings(Settings):
     optimizer: str = setting("adam", "The update rule.", choices=tuple(RULES))
     lr: float | None = setting(None, "Peak learning rate.", above=0, shown=PRESET)
@@ -42,7 +39,6 @@ class OptimizerSettings(Settings):
             seconds(self.time_limit)
 
 
-@dataclass(frozen=True)
 class DecodingSettings(Settings):
     temperature: float = setting(
         1.0, "Lower is safer, higher is wilder; 0 always takes the likeliest token.", at_least=0, at_most=1000
@@ -57,7 +53,6 @@ class DecodingSettings(Settings):
     )
 
 
-@dataclass(frozen=True)
 class EncoderSettings(Settings):
     """Of models that read separate examples with a recurrent encoder."""
 

@@ -1,14 +1,12 @@
 """Settings of sequence-to-sequence models. A default of None is filled in by the preset."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from w2vrnn.nn.settings import PRESET, EncoderSettings
 from w2vrnn.settings import Settings, setting
 
 
-@dataclass(frozen=True)
 class Seq2seqSettings(EncoderSettings):
     attention: str = setting("dot", "How the decoder weighs the source.", choices=("none", "dot", "additive"))
     reverse: bool = setting(False, "Read the source from its end.")
@@ -23,7 +21,6 @@ def _column(side: str, shown: str) -> Any:
     return setting(None, help, metavar="NAME", shown=shown, several=True)
 
 
-@dataclass(frozen=True)
 class PairSettings(Settings):
     """How one file holds both sides."""
 
@@ -32,6 +29,5 @@ class PairSettings(Settings):
     separator: str | None = setting(None, "Text between source and target, in a file that is no table; \\t for a tab.")
 
 
-@dataclass(frozen=True)
 class TranslationSettings(Settings):
     beam: int = setting(1, "Candidates to search with; 1 is greedy.", at_least=1, at_most=1000)

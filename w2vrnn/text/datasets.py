@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import platformdirs
 
@@ -18,8 +18,10 @@ from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.progress import log
 from w2vrnn.storage import atomic
 from w2vrnn.text import tales, tasks
-from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.settings import ReadSettings, TextSettings
+
+if TYPE_CHECKING:  # listing the data sets needs no NumPy
+    from w2vrnn.text.reading.sources import Source
 
 BUNDLED = "tales"
 RETRIES = 2
@@ -158,22 +160,22 @@ def _download(file: DataFile, path: Path) -> Path:
 
 @dataclass(frozen=True)
 class Splits:
-    train: Source
+    train: "Source"
     settings: TextSettings
     dataset: Dataset | None = None
 
-    def other(self, role: str) -> Source | None:
+    def other(self, role: str) -> "Source | None":
         """The data set's valid or test text, if it has one."""
         return split(self.dataset, role) if self.dataset else None
 
 
-def split(dataset: Dataset, role: str) -> Source | None:
+def split(dataset: Dataset, role: str) -> "Source | None":
     if dataset.grammar:
         return tales.split(dataset.grammar, role)
     return dataset.fetch(role) if role in dataset.files else None
 
 
-def resolve(corpus: Source | None, settings: TextSettings) -> Splits:
+def resolve(corpus: "Source | None", settings: TextSettings) -> Splits:
     """The text that a trainer was asked for: `corpus`, a data set with its own settings, or the bundled tales."""
     if corpus is not None:
         if settings.dataset:
@@ -196,7 +198,7 @@ def with_settings(dataset: Dataset, settings: TextSettings) -> TextSettings:
     return dataclasses.replace(settings, **changes)
 
 
-def test_split(name: str, settings: ReadSettings) -> tuple[Source, ReadSettings]:
+def test_split(name: str, settings: ReadSettings) -> tuple["Source", ReadSettings]:
     """A data set's test text, and how to read it."""
     dataset = find(name)
     if (text := split(dataset, "test")) is None:

@@ -135,11 +135,12 @@ def _instead_of_words(text: _Text, encoder: Encoder, min_count: int, purpose: Pu
 
 def _unknown_share_of_new_text(sample: str, encoder: Encoder, min_count: int, max_vocab: int | None) -> float:
     """Each token is judged as if the vocabulary had been built without it, and without copies of its line."""
-    distinct = "\n".join(dict.fromkeys(sample.split("\n")))
-    if len(distinct) < LEAST_CHARACTERS_TO_JUDGE:
+    lines = dict.fromkeys(sample.split("\n"))
+    size = sum(map(len, lines)) + len(lines) - 1
+    if size < LEAST_CHARACTERS_TO_JUDGE:
         return 0
-    if len(distinct) < 0.9 * len(sample):
-        encoder = _encoder(encoder.tokenizer, with_reserved([]), distinct)
+    if size < 0.9 * len(sample):
+        encoder = _encoder(encoder.tokenizer, with_reserved([]), "\n".join(lines))
     return _unknown_share(encoder, min_count + 1, max_vocab)
 
 

@@ -2,7 +2,6 @@
 
 import codecs
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from w2vrnn.errors import SettingsError
 from w2vrnn.settings import Settings, setting
@@ -14,7 +13,6 @@ Columns = str | int | Sequence[str | int]
 """One or several of a table, by name or by number from 1."""
 
 
-@dataclass(frozen=True)
 class ReadSettings(Settings):
     """What is needed to get text out of files, whichever model then reads it."""
 
@@ -48,7 +46,6 @@ class ReadSettings(Settings):
             raise SettingsError(f"`encoding={self.encoding!r}` is unknown. Try utf-8, cp949 or cp1252.") from error
 
 
-@dataclass(frozen=True)
 class TextSettings(ReadSettings):
     """The defaults of `lowercase`, `min_count` and `max_vocab` are in `purposes`."""
 

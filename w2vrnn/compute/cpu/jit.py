@@ -3,9 +3,7 @@
 No other module uses Numba's private names.
 """
 
-import hashlib
 import os
-import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,6 +13,7 @@ from typing import Any
 
 import numba
 import platformdirs
+import xxhash
 from numba import types
 from numba.core import cgutils as cgutils
 from numba.extending import intrinsic
@@ -25,7 +24,8 @@ from w2vrnn.progress import log
 # No fastmath: it would remove the checks for NaN. Without Numba's runtime a kernel cannot allocate, and in return
 # its slices cost no atomic reference counts.
 OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-KERNEL_SOURCE = re.compile(rb"^(from|import) (numba|w2vrnn\.compute.*(jit|simd|formulas))", re.MULTILINE)
+PLAIN_KERNEL_SOURCES = "formulas.py", "random_bits.py"
+KERNEL_IMPORTS = b"import numba", b"from w2vrnn.compute.cpu", b"from w2vrnn.compute.formulas"
 
 
 def cache_root() -> Path:
@@ -39,11 +39,14 @@ def cache_folder() -> Path:
     It is also named by the CPU: machines that share a home folder would otherwise write to the same files.
     """
     build = sys.version, numba.__version__, numba.config.BOUNDSCHECK, host.NAME, sorted(host.FEATURES)
-    digest = hashlib.sha256(repr(build).encode())
-    for path in sorted(Path(__file__).parents[2].rglob("*.py")):
-        if KERNEL_SOURCE.search(source := path.read_bytes()) or path.name == "formulas.py":
-            digest.update(source)
-    return cache_root() / "kernels" / digest.hexdigest()[:16]
+    digest = xxhash.xxh3_64(repr(build).encode())
+    for folder, _, names in sorted(os.walk(Path(__file__).parents[2])):
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(os.path.join(folder, name), "rb") as file:
+                source = file.read()
+            if name in PLAIN_KERNEL_SOURCES or any(each in source for each in KERNEL_IMPORTS):
+                digest.update(source)
+    return cache_root() / "kernels" / digest.hexdigest()
 
 
 @cache

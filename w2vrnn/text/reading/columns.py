@@ -28,7 +28,7 @@ NUMBER = re.compile(r"[-+]?\d[\d.,]*%?|nan", re.IGNORECASE)
 IDENTIFIER = re.compile(r"[\w-]+")
 DATE = re.compile(r"\d{1,4}[-/.] ?\d{1,2}[-/.] ?\d{1,4}")
 # In a script with spaces, a word has letters, and no digit or mark of an address. Others run words and digits together.
-WORD = re.compile(r"[^\d/@_]*[^\W\d_][^\d/@_]*|.*[\u0e00-\u0eff\u3040-\u30ff\u3130-\u318f\u4e00-\u9fff가-힣].*")
+WORD = r"[^\d/@_]*[^\W\d_][^\d/@_]*|.*[\u0e00-\u0eff\u3040-\u30ff\u3130-\u318f\u4e00-\u9fff가-힣].*"
 MOST_ROWS_TO_JUDGE = 20_000
 
 
@@ -71,7 +71,7 @@ class Column:
     def is_language(self) -> bool:
         """As opposed to numbers, dates, codes and addresses."""
         tokens = [token for value in self.some for token in value.split() if any(map(str.isalnum, token))]
-        return sum(bool(WORD.fullmatch(token)) for token in tokens) > 0.6 * len(tokens)
+        return sum(bool(re.fullmatch(WORD, token)) for token in tokens) > 0.6 * len(tokens)
 
     @property
     def is_numbers(self) -> bool:

@@ -135,9 +135,11 @@ def _starts_with_labels(file: TextFile, chooser: Chooser) -> bool:
     Sentences and recipes also start with few words or numbers. So unless labels are wanted, they must be the chooser's
     `leading_labels`; and a word must be one that the texts themselves hardly use.
     """
-    lines = [line.split(None, 1) for line in file.start[: files.BLOCK].split("\n")[:-1][:5000] if line.strip()]
+    lines = [line.split(None, 1) for line in file.start[: files.BLOCK].split("\n", 5000)[:-1] if line.strip()]
+    if len({line[0] for line in lines}) > MOST_LEADING_LABELS:
+        return False
     labels, texts = Column(lines, 0), Column(lines, 1)
-    if len(labels.counts) > MOST_LEADING_LABELS or not (labels.repeats and texts.is_language):
+    if not (labels.repeats and texts.is_language):
         return False
     if "label" not in chooser.given:
         is_known = any(
