@@ -83,7 +83,7 @@ def process():
     started = []
 
     def start(*arguments, before="", python=(), environment=None, **options):
-        program = f"{before}\nfrom w2vrnn.cli.main import run\nrun()"
+        program = f"{before}\nfrom w2vrnn.cli.main import run_and_exit\nrun_and_exit()"
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         command = [sys.executable, *python, "-c", program, *map(str, arguments)]
         started.append(

@@ -2,14 +2,17 @@
 
 import dataclasses
 import logging
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from w2vrnn.compute.cpu import jit, strategies, tile
+import w2vrnn
+from w2vrnn.compute.cpu import ahead, jit, recurrence, rowwise, softmax, strategies, tile
 from w2vrnn.compute.cpu.ops import CpuOps
 from w2vrnn.lm.network import LanguageConfig, LanguageNetwork
 from w2vrnn.nn.cells import CELLS
+from w2vrnn.nn.update_rules import RULES
 
 
 def token_steps(cell, residual):
@@ -77,3 +80,17 @@ def test_without_numbas_private_names_its_public_cache_serves(monkeypatch, tmp_p
     assert values.tolist() == [4, 4, 4]
     assert second.stats.cache_hits
     assert list((tmp_path / "kernels").rglob("*.nbi"))
+
+
+def test_the_kernels_compiled_ahead_are_those_that_training_uses():
+    def signatures():
+        kernels = [each for module in (recurrence, rowwise, softmax) for each in vars(module).values()]
+        return {(each.__name__, kinds) for each in kernels if hasattr(each, "py_func") for kinds in each.signatures}
+
+    with mock.patch.object(strategies.host, "GAINS_FROM_BLAS", False):
+        lines = [f"w{n} w{n + 1} w{n % 7}" for n in range(200)]
+        w2vrnn.train_lm(lines, hidden=8, max_steps=5, softmax="sampled", noise_words=5, threads=1)
+        used = signatures()
+        ahead.compile_training_kernels(CELLS["lstm"], RULES["adam"], "auto")
+    assert len(used) > 8
+    assert signatures() == used

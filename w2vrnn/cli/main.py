@@ -92,3 +92,16 @@ def run() -> None:
     for number in ending_signals():
         signal.signal(number, _terminate)
     main(prog_name="w2vrnn", windows_expand_args=False, color=False if os.environ.get("NO_COLOR") else None)
+
+
+def run_and_exit() -> None:
+    """The installed command. After a success, freeing Numba's objects one by one would add a tenth to a short run."""
+    try:
+        run()
+    except SystemExit as end:
+        if end.code or "mpi4py" in sys.modules:  # MPI must shut down in order
+            raise
+        atexit._run_exitfuncs()
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        os._exit(0)
