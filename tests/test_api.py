@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import click
+import numpy as np
 import pytest
 
 import w2vrnn
@@ -80,3 +81,10 @@ def test_python_names_a_setting_and_the_command_line_a_flag(cli, write):
 def test_each_form_of_setting_is_spelled_as_its_flag():
     message = "`output` `model` `loss='ns'` `subsample=0` `resume=True` `lowercase=False` `nvidia-smi` `other`"
     assert as_flags(message, main) == "-o -m --loss ns --subsample 0 --resume --keep-case `nvidia-smi` `other`"
+
+
+def test_numpy_scalars_serve_as_settings_and_model_classes_can_be_inspected():
+    rows = [{"review": f"the word {n}", "stars": n % 2} for n in range(20)]
+    model = w2vrnn.train_classifier(rows, two_way=np.False_, label_column=np.int64(2), max_steps=1).model
+    assert (model.labels, model.network.config.two_way) == (["0", "1"], False)
+    assert "translate" in dict(inspect.getmembers(w2vrnn.Seq2seq))

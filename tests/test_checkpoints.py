@@ -26,10 +26,11 @@ def kind(request):
     return request.param
 
 
+@pytest.mark.parametrize("kind", RUNS, indirect=True)
 def test_a_released_checkpoint_resumes_to_that_releases_result(kind):
     assert w2vrnn.info("m.checkpoint")["kind"] == "checkpoint"
     train(kind, resume=True)
-    name = "embedding" if kind == "lm" else "vectors"
+    name = "vectors" if kind == "embeddings" else "embedding"
     assert model_file.load("m").tensors()[name][:3].tolist() == pytest.approx(np.array(RUNS[kind]["rows"]), abs=1e-3)
 
 

@@ -105,3 +105,11 @@ def test_two_streams_of_samples_do_not_disturb_each_other(kind):
     streams = [w2vrnn.stream_samples(model, seed=seed, length=30)[0] for seed in range(2)]
     found = ["".join(pieces) for pieces in zip(*itertools.zip_longest(*streams, fillvalue=""))]
     assert found == [w2vrnn.sample(model, seed=seed, length=30) for seed in range(2)]
+
+
+def test_changing_an_answer_does_not_change_the_model():
+    vectors, context = w2vrnn.WordVectors(["a", "b"], np.eye(2)), w2vrnn.predict(load("lm"))
+    vectors["a"][:], top = 1, context.top()
+    context.probabilities[:] = 0
+    vectors.save("v")
+    assert (w2vrnn.load("v").similarity("a", "b"), context.top()) == (0, top)

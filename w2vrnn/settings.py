@@ -18,7 +18,7 @@ from typing import Any
 from w2vrnn.errors import SettingsError
 
 BOUNDS = {"at_least": operator.ge, "above": operator.gt, "at_most": operator.le, "below": operator.lt}
-ACCEPTED: dict[type, Any] = {int: numbers.Integral, float: numbers.Real, str: (str, os.PathLike), bool: bool}
+ACCEPTED: dict[type, Any] = {int: numbers.Integral, float: numbers.Real, str: str, bool: bool}
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 DURATION_PART = r"(\d+(?:\.\d*)?)\s*([smhd]|$)"
 TOP = 10  # words in a list of the nearest or the likeliest
@@ -60,7 +60,7 @@ class Settings:
             value = getattr(self, field.name)
             if field.metadata.get("several") and value is not None:
                 values = value if isinstance(value, list | tuple) else [value]
-                checked = tuple(_checked(field, str(each) if type(each) is int else each) for each in values)
+                checked = tuple(_checked(field, each) for each in values)
                 object.__setattr__(self, field.name, checked or None)
             elif value is not None or field.default is not None:
                 object.__setattr__(self, field.name, _checked(field, value))
@@ -71,6 +71,12 @@ def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
         raise SettingsError(f"`{field.name}` must be {wanted}, not {value!r}.")
 
     kind = value_type(field)
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    elif hasattr(value, "dtype") and getattr(value, "shape", None) == ():  # a NumPy scalar
+        value = value.item()
+    if kind is str and type(value) is int and field.metadata.get("metavar") == "NAME":  # a column's number
+        value = str(value)
     if not isinstance(value, ACCEPTED[kind]):
         refuse(f"of type {kind.__name__}")
     value = kind(value)
@@ -126,7 +132,7 @@ def inherit(settings: Filled, values: dict[str, Any], origin: str) -> Filled:
     settings = fill(settings, values)
     for name, value in values.items():
         if getattr(settings, name) != value:
-            raise SettingsError(f"{origin} has {name} {value}. Leave out `{name}`, or make it agree.")
+            raise SettingsError(f"{origin} has `{name}={value!r}`. Leave that setting out, or make it agree.")
     return settings
 
 

@@ -39,7 +39,7 @@ def outputs(network: ClassifierNetwork, ops: ArrayOps, data: examples.Sequences)
     ops = ops.workspace
     step = ops.replayed(partial(network.outputs, ops))
     result = np.empty((len(data.items), network.head.bias.shape[0]), np.float32)
-    for rows in by_length(data.lengths, BATCH_SIZE) if len(data.items) else ():
+    for rows in by_length(data.lengths, BATCH_SIZE):
         result[rows] = ops.to_host(step(data.batch(rows, ops.step_multiple).inputs))
     return result
 

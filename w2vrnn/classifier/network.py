@@ -41,7 +41,7 @@ class ClassifierNetwork(ABC):
     parameters: Parameters
 
     def _add_head(self, width: int, classes: int, squared: bool = False) -> None:
-        weights = self.parameters.declare("output", classes, width, spread=width**-0.5)
+        weights = self.parameters.declare("output", classes, width, bound=width**-0.5)
         self.head = Softmax(weights, self.parameters.declare("output_bias", classes))
         self.squared = squared
 

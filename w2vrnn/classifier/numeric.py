@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from w2vrnn.classifier import windows
 from w2vrnn.classifier.examples import Sequences
@@ -37,8 +36,11 @@ from w2vrnn.text.reading import labels
 
 DEFAULTS = {"hidden": 32, "dropout": 0.0, "lr": 0.005, "weight_decay": 0.01, "batch_size": 32, "epochs": 10}
 
+Numbers = np.ndarray | Sequence[Any]
+"""An array, or a list of arrays, of lists or of values."""
 
-def _arrays(sequences: Sequence[ArrayLike], features: int | None = None) -> list[np.ndarray]:
+
+def _arrays(sequences: Numbers, features: int | None = None) -> list[np.ndarray]:
     arrays = [np.asarray(each, np.float64) for each in sequences]
     arrays = [array[:, None] if array.ndim == 1 else array for array in arrays]
     for number, array in enumerate(arrays):
@@ -65,7 +67,7 @@ def _scaled(values: np.ndarray, scaling: np.ndarray) -> np.ndarray:
     return ((values - scaling[0]) / scaling[1]).astype(np.float32)
 
 
-Data = tuple[Sequence[ArrayLike], ArrayLike]
+Data = tuple[Numbers, Numbers]
 """Sequences, and their targets."""
 
 
@@ -110,17 +112,17 @@ class SequenceModel(Model):
         score = Score(*(self.details.get("training", {}).get(f"{role}_{name}") for name in Score._fields))
         return None if score == (None, None) else score
 
-    def _outputs(self, sequences: Sequence[ArrayLike]) -> np.ndarray:
+    def _outputs(self, sequences: Numbers) -> np.ndarray:
         items = [_scaled(array, self.input_scaling) for array in _arrays(sequences, self.input_scaling.shape[1])]
         return outputs(self.network, self.ops, Sequences(items, np.zeros(len(items), np.int32))).astype(np.float64)
 
-    def probabilities(self, sequences: Sequence[ArrayLike]) -> np.ndarray:
+    def probabilities(self, sequences: Numbers) -> np.ndarray:
         """(sequences, classes)"""
         if not self.classes:
             raise W2vrnnError("This model predicts numbers, not classes. Call `predict`.")
         return np.exp(log_softmax(self._outputs(sequences)))
 
-    def predict(self, sequences: Sequence[ArrayLike]) -> np.ndarray:
+    def predict(self, sequences: Numbers) -> np.ndarray:
         """Each sequence's class or numbers, shaped as the targets were."""
         found = self._outputs(sequences)
         if self.classes:
@@ -230,9 +232,9 @@ class SequenceTask(Task[Example, SequenceModel]):
     def closing_size(self, splits: Splits[Example], job: ExampleJob) -> float:
         return len(splits.valid) + len(splits.test)
 
-    def fingerprint(self, examples: Sequence[Example]) -> int:
+    def identity(self, examples: Sequence[Example], network: RecurrentNetwork) -> dict[str, Any]:
         sequences, targets = zip(*examples)
-        return zlib.crc32(np.concatenate(sequences).tobytes() + repr(targets).encode())
+        return {"examples": zlib.crc32(np.concatenate(sequences).tobytes() + repr(targets).encode())}
 
     def initial_weights(self, network: RecurrentNetwork, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return network.initial_weights(rng)
@@ -255,8 +257,8 @@ class SequenceTask(Task[Example, SequenceModel]):
 
 @documented(EncoderSettings, OptimizerSettings, CheckpointSettings, OutputSettings, RunSettings)
 def train_sequence_model(
-    sequences: Sequence[ArrayLike],
-    targets: ArrayLike,
+    sequences: Numbers,
+    targets: Numbers,
     output: FilePath | None = None,
     *,
     classes: bool,

@@ -166,6 +166,11 @@ class ClassifierTask(TextTask[Classifier]):
         reading = 10 if self.settings.arch == "bow" else 1.5  # the report starts from the texts
         return reading * (job.valid_size + len(splits.test))
 
+    def identity(self, some: Sequence[Example], network: ClassifierNetwork) -> dict[str, Any]:
+        codecs = [self.reader.codec] if isinstance(self.reader, TokenReader) else []
+        max_vocab = self.text.max_vocab or purposes.CLASSIFIER.max_vocab
+        return self.text_identity(some, codecs, max_vocab) | {"features": self.reader.size}
+
     def initial_weights(self, network: ClassifierNetwork, rng: np.random.Generator) -> dict[str, np.ndarray]:
         weights = network.initial_weights(rng)
         if isinstance(self.reader, TokenReader):
@@ -215,7 +220,7 @@ def train_classifier(
     arch: str = ClassifierSettings.arch,
     embeddings: FilePath | None = None,
     init_from: FilePath | None = None,
-    label_column: str | None = None,
+    label_column: str | int | None = None,
     optimizer: str = OptimizerSettings.optimizer,
     lr: float | None = None,
     momentum: float = OptimizerSettings.momentum,

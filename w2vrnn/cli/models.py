@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from w2vrnn.cli.flags import as_flags
 from w2vrnn.cli.options import default_model, file_option, model_option, output_options, report_options, typed_text
 from w2vrnn.cli.output import print_json
 from w2vrnn.embeddings.settings import EXPORT_FORMATS, MAP_WORDS, export_format
@@ -37,6 +38,8 @@ def info(file: str | None, model: str | None, as_json: bool) -> None:
     if model and file and model != file:
         raise click.UsageError("Give FILE or -m, not both.")
     facts = models.info(model or file)
+    if "gpu" in facts:
+        facts["gpu"] = as_flags(facts["gpu"], click.get_current_context().find_root().command)
     if as_json:
         print_json(facts)
         return

@@ -41,7 +41,7 @@ class Ranks:
     def add_up(self, array: np.ndarray) -> None:
         """Replaces a contiguous array by its sum over the ranks."""
 
-    def spread(self, array: np.ndarray) -> None:
+    def broadcast(self, array: np.ndarray) -> None:
         """Gives a contiguous array the first rank's values."""
 
     def fitted(self, run: RunSettings) -> RunSettings:
@@ -75,7 +75,7 @@ class MpiRanks(Ranks):
         for part in _messages(array):
             self.world.Allreduce(self.mpi.IN_PLACE, part)
 
-    def spread(self, array: np.ndarray) -> None:
+    def broadcast(self, array: np.ndarray) -> None:
         for part in _messages(array):
             self.world.Bcast(part)
 

@@ -39,6 +39,8 @@ class per_thread(Generic[Result]):
         self.make, self.key = make, f"{make.__name__} per thread"
 
     def __get__(self, owner: Any, kind: type | None = None) -> Result:
+        if owner is None:  # looked up on the class
+            return self  # type: ignore[return-value]
         local = vars(owner).get(self.key) or vars(owner).setdefault(self.key, _Local())
         if not hasattr(local, "value"):
             local.value = self.make(owner)

@@ -63,10 +63,10 @@ class EmbeddingSettings(Settings):
         shown="3-6 if many words would be unknown",
     )
     phrases: bool | None = setting(
-        None, "Join collocations, such as new_york.", flags="--phrases/--no-phrases", shown="no, or as in --init-from"
+        None, "Join collocations, such as new_york.", flags="--phrases/--no-phrases", shown="no, or as in `init_from`"
     )
     center: bool | None = setting(
-        None, "Subtract the mean vector at the end.", flags="--center/--no-center", shown="yes, or as in --init-from"
+        None, "Subtract the mean vector at the end.", flags="--center/--no-center", shown="yes, or as in `init_from`"
     )
     init_from: str | None = setting(
         None, "Continue from our model or any vector file; new words are added.", metavar="FILE"

@@ -42,7 +42,7 @@ def cooccurrence(corpus: Corpus, config: EmbeddingConfig, rng: np.random.Generat
 def positive_pmi(counts: Any, power: float) -> Any:
     """In place. Context counts are raised to `power`, as word2vec's noise is."""
     totals = np.maximum(counts.sum(axis=1), 1e-9)
-    contexts = totals**power * (totals > 1e-9)
+    contexts = np.where(totals > 1e-9, totals**power, 0)
     expected = np.repeat(totals, np.diff(counts.indptr)) * (contexts / contexts.sum())[counts.indices]
     counts.data = np.maximum(np.log(counts.data / expected), 0).astype(np.float32)
     counts.eliminate_zeros()

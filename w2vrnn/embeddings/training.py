@@ -72,8 +72,9 @@ def _earlier(settings: EmbeddingSettings) -> tuple[WordVectors | ModelFile | Non
         with file.reading():
             if "window" not in file.metadata["identity"]:
                 raise W2vrnnError(f"{file.path} is not a checkpoint of word vectors.")
-            fixed = {name: file.metadata["identity"][name] for name in ("dim", "subwords", "phrases", "loss")}
-        return file, inherit(settings, fixed, settings.init_from)
+            fixed = {name: file.metadata["identity"][name] for name in ("dim", "subwords", "phrases")}
+            loss = file.metadata["identity"]["loss"]
+        return file, dataclasses.replace(inherit(settings, fixed, settings.init_from), loss=loss)
     earlier = load_vectors(settings.init_from)
     earlier.verify()
     return earlier, _inherit(settings, earlier)
@@ -226,7 +227,10 @@ def train_embeddings(
     device: str = RunSettings.device,
     distributed: bool = ClusterSettings.distributed,
 ) -> WordVectors:
-    """Trains word vectors, and saves them to `output` if that is given."""
+    """Trains word vectors, and saves them to `output` if that is given.
+
+    `corpus` is a path, or an iterable of `Path`s, lines or token lists.
+    """
     arguments, began = locals(), time.perf_counter()
     settings, text = EmbeddingSettings.take(arguments), TextSettings.take(arguments)
     saving, run = CheckpointSettings.take(arguments), RunSettings.take(arguments)

@@ -74,7 +74,7 @@ class WordVectors(Model):
         knows_tokenizer: bool = False,
         unverified: dict[str, Tensor] | None = None,
     ) -> None:
-        self.words, self._rows, self.subwords = words, vectors, subwords
+        self.words, self._rows, self.subwords = words, np.asarray(vectors, np.float32), subwords
         self.tokenizer = tokenizer or WordTokenizer()
         self.phrases = phrases
         """Whether training joined words into phrases."""
@@ -150,7 +150,7 @@ class WordVectors(Model):
 
     def __getitem__(self, word: str) -> np.ndarray:
         if (vector := self.get(word)) is not None:
-            return vector
+            return vector.copy()
         spellings = {
             unicodedata.normalize("NFD", known).lower(): known for known in self.words[:SPELLING_CANDIDATES][::-1]
         }
@@ -206,6 +206,7 @@ class WordVectors(Model):
 
     def embed(self, text: str | Sequence[str | int]) -> np.ndarray:
         """The mean of the unit vectors of the text's words and phrases; zeros if it has none that is known."""
+        self.verify("vectors", "ngram_vectors")
         text = text if isinstance(text, str) else " ".join(map(str, text))
         pieces = whole_words([text], CHARACTERS_AT_ONCE) if len(text) > CHARACTERS_AT_ONCE else [text]
         tokens: Iterable[str] = (

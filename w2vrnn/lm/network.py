@@ -46,7 +46,7 @@ class LanguageNetwork:
         self.stack = Stack(self.parameters, "layers", CELLS[config.cell], dim, hidden, config.layers)
         projects = config.tie and dim != hidden
         self.projection = Linear(self.parameters, "projection", hidden, dim) if projects else None
-        output = self.embedding.table if config.tie else declare("output", words, hidden, spread=0.1, table=True)
+        output = self.embedding.table if config.tie else declare("output", words, hidden, bound=0.1, table=True)
         self.softmax = Softmax(output, declare("output_bias", words, table=True))
 
     def initial_weights(self, rng: np.random.Generator, counts: np.ndarray) -> dict[str, np.ndarray]:

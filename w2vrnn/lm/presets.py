@@ -6,6 +6,7 @@ from typing import Any
 from w2vrnn.lm.batches import BatchConfig
 from w2vrnn.lm.network import LanguageConfig, Regularization
 from w2vrnn.lm.settings import NetworkSettings, TrainingSettings, temperatures
+from w2vrnn.nn.cells import DEFAULT_CELL
 from w2vrnn.nn.settings import OptimizerSettings, for_optimizer
 from w2vrnn.nn.training import TrainerConfig
 from w2vrnn.settings import fill
@@ -15,7 +16,7 @@ REFERENCE_STEPS = 4150
 LEAST_STEPS = 300
 
 COMMON: dict[str, Any] = {
-    "cell": "lstm",
+    "cell": DEFAULT_CELL,
     "layers": 1,
     "hidden": 512,
     "dim": 256,

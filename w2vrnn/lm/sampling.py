@@ -56,13 +56,14 @@ class Context:
     @cached_property
     def probabilities(self) -> np.ndarray:
         """Of each of `model.codec.vocabulary.words` coming next."""
+        return self._softmax()
+
+    def _softmax(self) -> np.ndarray:
         return np.exp(decoding.log_softmax(self.logits.astype(np.float64)))
 
     def top(self, count: int = TOP) -> list[Prediction]:
-        words = self.model.codec.vocabulary.words
-        return [
-            Prediction(words[n], float(self.probabilities[n])) for n in np.argsort(-self.logits, kind="stable")[:count]
-        ]
+        words, probabilities = self.model.codec.vocabulary.words, self._softmax()  # the caller may change the others
+        return [Prediction(words[n], float(probabilities[n])) for n in np.argsort(-self.logits, kind="stable")[:count]]
 
 
 @documented(UseSettings)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from w2vrnn.errors import SettingsError
+from w2vrnn.nn.cells import DEFAULT_CELL
 from w2vrnn.nn.settings import CELL_NAMES, MAX_LAYERS, MAX_WIDTH, PRESET, PRESETS, DecodingSettings
 from w2vrnn.settings import Settings, setting
 
@@ -10,7 +11,7 @@ UNKNOWN_PENALTY = 7  # an unknown word is then one of ten million that share the
 
 
 class NetworkSettings(Settings):
-    cell: str | None = setting(None, "The recurrent cell.", choices=CELL_NAMES, shown="lstm")
+    cell: str | None = setting(None, "The recurrent cell.", choices=CELL_NAMES, shown=DEFAULT_CELL)
     layers: int | None = setting(None, "Recurrent layers.", at_least=1, at_most=MAX_LAYERS, shown=PRESET)
     hidden: int | None = setting(None, "Units in each layer.", at_least=1, at_most=MAX_WIDTH, shown=PRESET)
     dim: int | None = setting(None, "Width of the embeddings.", at_least=1, at_most=MAX_WIDTH, shown=PRESET)

@@ -17,7 +17,7 @@ from w2vrnn.lm.network import LanguageConfig
 from w2vrnn.lm.recurrent import RecurrentModel
 from w2vrnn.lm.settings import MixingSettings, NetworkSettings, TrainingSettings
 from w2vrnn.lm.starting import LanguageModelStart
-from w2vrnn.nn.cells import CELLS
+from w2vrnn.nn.cells import CELLS, DEFAULT_CELL
 from w2vrnn.nn.settings import OptimizerSettings
 from w2vrnn.nn.training import Trainer
 from w2vrnn.nn.update_rules import RULES
@@ -177,6 +177,7 @@ def train_lm(
 ) -> TrainedLanguageModel:
     """Trains a recurrent language model, and saves it to `output` if that is given.
 
+    `corpus` is a path, or an iterable of `Path`s, lines or token lists.
     The weights that do best on `valid`, or on a held-out 5%, are kept. Any `test` text is scored once, at the end.
     """
     arguments, began = locals(), time.perf_counter()
@@ -188,7 +189,7 @@ def train_lm(
     with (
         joined(distributed) as ranks,
         outputs.claimed_for_model(None if ranks.rank else output, inputs),
-        compiling_ahead(run, CELLS[cell or "lstm"], RULES[optimizer], precision),
+        compiling_ahead(run, CELLS[cell or DEFAULT_CELL], RULES[optimizer], precision),
     ):
         run = ranks.fitted(run)
         checkpoints = Checkpoints(output, saving, ranks)

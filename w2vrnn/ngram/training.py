@@ -47,7 +47,10 @@ def train_ngram(
     vocab: FilePath | None = None,
     threads: int | None = None,
 ) -> NgramModel:
-    """Builds an n-gram model with modified Kneser-Ney smoothing, and saves it to `output` if that is given."""
+    """Builds an n-gram model with modified Kneser-Ney smoothing, and saves it to `output` if that is given.
+
+    `corpus` is a path, or an iterable of `Path`s, lines or token lists.
+    """
     arguments, began = locals(), time.perf_counter()
     settings, text = NgramSettings.take(arguments), TextSettings.take(arguments)
     threads = thread_count(ThreadSettings.take(arguments).threads)

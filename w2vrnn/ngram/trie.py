@@ -42,6 +42,7 @@ class Trie(NamedTuple):
 @inline
 def _search(last_words: np.ndarray, words: np.ndarray, lows: np.ndarray, sizes: np.ndarray, active: np.ndarray) -> None:
     """Narrows each word's range to one place, by binary searches in step, which so wait for memory together."""
+    # Comparisons count as numbers here, since no CPU could predict these branches.
     count = 0
     for at in range(len(words)):
         active[count] = at

@@ -135,4 +135,5 @@ class RNN(Cell):
         return (d_sum,), (d_sum,), (0 * d_sum,), ()
 
 
+DEFAULT_CELL = "lstm"
 CELLS: dict[str, type[Cell]] = {"lstm": LSTM, "gru": GRU, "rnn": RNN, "peephole": Peephole, "coupled": Coupled}

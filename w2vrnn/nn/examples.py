@@ -11,6 +11,7 @@ import numpy as np
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs
 from w2vrnn.compute.backends import backend
 from w2vrnn.compute.memory import require_memory, round_up
+from w2vrnn.nn.cells import DEFAULT_CELL
 from w2vrnn.nn.layers import dropout_seeds
 from w2vrnn.nn.parameters import Parameters
 from w2vrnn.nn.settings import EncoderSettings, OptimizerSettings, for_optimizer
@@ -56,6 +57,8 @@ def padded(sequences: Sequence[np.ndarray], multiple: int) -> tuple[np.ndarray, 
 
 def by_length(lengths: np.ndarray, size: int, keys: np.ndarray | None = None) -> list[np.ndarray]:
     """Batches of rows in the order of `keys`, by default the lengths. Their sizes depend only on the lengths."""
+    if not len(lengths):
+        return []
     ordered, cuts = np.sort(lengths), [0]
     while cuts[-1] < len(lengths):
         longest = ordered[min(cuts[-1] + size, len(lengths)) - 1]
@@ -68,7 +71,7 @@ def complete(
 ) -> dict[str, Any]:
     """All settings. Those left open are a model's `defaults`, as the preset scales them for `count` examples."""
     width, epochs, dropout = PRESET_FACTORS[settings.preset]
-    values = {"cell": "lstm", "layers": 1, **defaults, "dropout": min(defaults["dropout"] * dropout, 0.5)}
+    values = {"cell": DEFAULT_CELL, "layers": 1, **defaults, "dropout": min(defaults["dropout"] * dropout, 0.5)}
     values["hidden"] = round(values["hidden"] * width) or 1
     values["batch_size"] = settings.batch_size or min(values["batch_size"], max(count // 20, 4))
     values["epochs"] = max(values["epochs"] * epochs, LEAST_STEPS // math.ceil(count / values["batch_size"]))

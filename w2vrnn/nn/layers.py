@@ -16,6 +16,7 @@ from w2vrnn.compute.bptt import Layer
 from w2vrnn.compute.formulas import Cell
 from w2vrnn.config import Config
 from w2vrnn.errors import W2vrnnError
+from w2vrnn.nn.cells import DEFAULT_CELL
 from w2vrnn.nn.parameters import Parameters
 from w2vrnn.nn.settings import CELL_NAMES, MAX_LAYERS, MAX_WIDTH
 
@@ -51,7 +52,7 @@ class Dropout:
 
 class Embedding:
     def __init__(self, parameters: Parameters, name: str, words: int, width: int) -> None:
-        self.table = parameters.declare(name, words, width, spread=0.1, table=True)
+        self.table = parameters.declare(name, words, width, bound=0.1, table=True)
 
     def __call__(self, ops: ArrayOps, ids: Array, scale: Array = None) -> tuple[Array, Callable[[Array], None]]:
         """(T, B) ids to (T, B, D), times `scale` (T, B, 1) if words are dropped."""
@@ -69,7 +70,7 @@ class Embedding:
 
 class Linear:
     def __init__(self, parameters: Parameters, name: str, inputs: int, outputs: int) -> None:
-        self.weights = parameters.declare(name, inputs, outputs, spread=inputs**-0.5)
+        self.weights = parameters.declare(name, inputs, outputs, bound=inputs**-0.5)
 
     def __call__(self, ops: ArrayOps, x: Array) -> tuple[Array, Backward]:
         weights = self.weights
@@ -85,10 +86,10 @@ def _recurrent_layer(parameters: Parameters, name: str, cell: type[Cell], inputs
     gates = len(cell.gates) * width
     return Layer(
         cell,
-        input=parameters.declare(f"{name}.input", inputs, gates, spread=width**-0.5),
-        recurrent=parameters.declare(f"{name}.recurrent", width, gates, spread=width**-0.5),
+        input=parameters.declare(f"{name}.input", inputs, gates, bound=width**-0.5),
+        recurrent=parameters.declare(f"{name}.recurrent", width, gates, bound=width**-0.5),
         bias=parameters.declare(f"{name}.bias", gates),
-        extra=parameters.declare(f"{name}.own", len(cell.extra), width),
+        extra=parameters.declare(f"{name}.own", len(cell.extra), width),  # that name is part of the file format
     )
 
 
@@ -105,7 +106,7 @@ class StackConfig(Config, frozen=True):
     dim: Annotated[int, Meta(ge=1, le=MAX_WIDTH)]
     hidden: Annotated[int, Meta(ge=1, le=MAX_WIDTH)]
     layers: Annotated[int, Meta(ge=1, le=MAX_LAYERS)] = 1
-    cell: str = "lstm"
+    cell: str = DEFAULT_CELL
 
     def __post_init__(self) -> None:
         if self.cell not in CELL_NAMES:

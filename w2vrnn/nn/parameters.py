@@ -17,11 +17,11 @@ ALIGNMENT = 64
 
 @dataclass(eq=False)
 class Parameter:
-    """It starts uniform on +-`spread`, or at zero. A `table` has a row for each word, of which a step uses few."""
+    """It starts uniform on +-`bound`, or at zero. A `table` has a row for each word, of which a step uses few."""
 
     name: str
     shape: tuple[int, ...]
-    spread: float
+    bound: float
     table: bool
     start: int = 0
     value: Array = None
@@ -33,7 +33,7 @@ class Parameter:
 
     @property
     def decays(self) -> bool:
-        return self.spread > 0
+        return self.bound > 0
 
     def view(self, buffer: Array) -> Array:
         return buffer[self.start : self.start + math.prod(self.shape)].reshape(self.shape)
@@ -79,8 +79,8 @@ class Parameters:
             parameter.value = None if self.values is None else parameter.view(self.values)
             parameter.gradient = None if self.gradients is None else parameter.view(self.gradients)
 
-    def declare(self, name: str, *shape: int, spread: float = 0, table: bool = False) -> Parameter:
-        self.named[name] = Parameter(name, shape, spread, table)
+    def declare(self, name: str, *shape: int, bound: float = 0, table: bool = False) -> Parameter:
+        self.named[name] = Parameter(name, shape, bound, table)
         return self.named[name]
 
     @property
@@ -105,9 +105,7 @@ class Parameters:
         self._make_views()
 
     def random(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        return {
-            name: (2 * rng.random(p.shape, np.float32) - 1) * np.float32(p.spread) for name, p in self.named.items()
-        }
+        return {name: (2 * rng.random(p.shape, np.float32) - 1) * np.float32(p.bound) for name, p in self.named.items()}
 
     def assign(self, ops: ArrayOps, weights: Mapping[str, np.ndarray]) -> None:
         for name, parameter in self.named.items():

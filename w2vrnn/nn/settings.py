@@ -1,6 +1,6 @@
 """Settings of the training loop, for every neural model. A default of None is filled in by the model's preset."""
 
-from w2vrnn.nn.cells import CELLS
+from w2vrnn.nn.cells import CELLS, DEFAULT_CELL
 from w2vrnn.nn.update_rules import RULES
 from w2vrnn.settings import PRECISIONS, Settings, seconds, setting
 
@@ -57,7 +57,7 @@ class EncoderSettings(Settings):
     """Of models that read separate examples with a recurrent encoder."""
 
     preset: str = setting("default", "How much to spend on quality.", choices=PRESETS)
-    cell: str | None = setting(None, "The recurrent cell.", choices=CELL_NAMES, shown="lstm")
+    cell: str | None = setting(None, "The recurrent cell.", choices=CELL_NAMES, shown=DEFAULT_CELL)
     layers: int | None = setting(None, "Recurrent layers.", at_least=1, at_most=MAX_LAYERS, shown="1")
     hidden: int | None = setting(
         None, "Units in each layer and direction.", at_least=1, at_most=MAX_WIDTH, shown=PRESET

@@ -19,6 +19,7 @@ from w2vrnn.settings import CheckpointSettings, RunSettings
 from w2vrnn.storage import model_file, outputs
 from w2vrnn.storage.checkpoints import Checkpoints
 from w2vrnn.text import holdout
+from w2vrnn.text.codec import Codec
 
 Example = TypeVar("Example")
 Model = TypeVar("Model", bound=model_file.Model)
@@ -80,7 +81,8 @@ class Task(ABC, Generic[Example, Model]):
         """The work of the final report, as so many units of validation."""
 
     @abstractmethod
-    def fingerprint(self, examples: Sequence[Example]) -> int: ...
+    def identity(self, examples: Sequence[Example], network: Any) -> dict[str, Any]:
+        """What must be the same for a run to resume, apart from the settings."""
 
     @abstractmethod
     def initial_weights(self, network: Any, rng: np.random.Generator) -> dict[str, np.ndarray]: ...
@@ -134,11 +136,7 @@ def train(task: Task[Example, Model], arguments: Mapping[str, Any], began: float
         job.holds_out, job.unit, job.hopeless_loss = bool(splits.valid), task.unit, task.hopeless_loss
         job.closing_size = task.closing_size(splits, job)
 
-        identity = {
-            "examples": f"{len(splits.train):,} with checksum {task.fingerprint(splits.train + splits.valid):08x}",
-            "parameters": network.parameters.count,
-            "seed": run.seed,
-        }
+        identity = task.identity(splits.train + splits.valid, network) | {"seed": run.seed}
         record = Trainer(job, config, checkpoints, began).fit(
             identity | settings,
             initial_weights=lambda: task.initial_weights(network, np.random.default_rng(run.seed)),
@@ -159,8 +157,13 @@ class TextTask(Task[Any, Model]):
     def overlap(self, train: Sequence[Any], other: Sequence[Any]) -> float:
         return holdout.examples_overlap([example.text for example in train], [example.text for example in other])
 
-    def fingerprint(self, examples: Sequence[Any]) -> int:
-        checksum = 0
-        for text, answer, *_ in examples:
-            checksum = zlib.crc32(f"{text}\0{answer}\0".encode(errors="replace"), checksum)
-        return checksum
+    def text_identity(self, examples: Sequence[Any], codecs: Sequence[Codec], max_vocab: int | None) -> dict[str, Any]:
+        """In the form that release 0.1's checkpoints have. A vocabulary that is cut to size can change unnoticed."""
+        checksum = zlib.crc32(b"[")
+        for number, (text, answer, *_) in enumerate(examples, 1):
+            checksum = zlib.crc32(f"{(text, answer)!r}{', ' if number < len(examples) else ']'}".encode(), checksum)
+        full = [codec.vocabulary.words for codec in codecs if max_vocab and len(codec.vocabulary) >= max_vocab]
+        return {
+            "examples": f"{len(examples):,} examples with checksum {checksum:08x}",
+            "vocabulary": f"one with checksum {zlib.crc32(repr(full).encode()):08x}" if full else None,
+        }

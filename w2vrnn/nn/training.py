@@ -267,4 +267,4 @@ class Trainer:
         self.record, size = ranks.gather((self.record, len(self.best)))[0]
         self.best = np.resize(self.best, size)
         for array in *self._state().values(), self.best:
-            ranks.spread(array)
+            ranks.broadcast(array)

@@ -138,7 +138,7 @@ class Seq2seq(Model, decoding.Stepper):
         words = self.target.vocabulary.words
         results = [""] * len(items)
         with one_blas_thread(), progress.task("Translating", len(items), "lines") as task:
-            for rows in by_length(np.array(list(map(len, items))), BATCH_SIZE) if items else ():
+            for rows in by_length(np.array(list(map(len, items))), BATCH_SIZE):
                 for row, ids in zip(rows, self.search([items[row] for row in rows], beam)):
                     results[row] = (
                         "".join(self.target.tokenizer.pieces(words[n] for n in ids)) if len(items[row]) > 1 else ""

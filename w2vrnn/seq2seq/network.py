@@ -60,7 +60,7 @@ class EncoderDecoder:
         seen = width + context_width + peek_width
         self.projection = Linear(parameters, "projection", seen, dim) if config.tie else None
         output = (
-            self.embedding.table if config.tie else parameters.declare("output", target_words, seen, spread=seen**-0.5)
+            self.embedding.table if config.tie else parameters.declare("output", target_words, seen, bound=seen**-0.5)
         )
         self.softmax = Softmax(output, parameters.declare("output_bias", target_words))
 

@@ -187,6 +187,12 @@ class Seq2seqTask(TextTask[Seq2seq]):
         """Translating takes some three times as long for a token as validating does."""
         return 3 * len(splits.test) * job.valid_size / len(splits.measured)
 
+    def identity(self, pairs: Sequence[Example], network: EncoderDecoder) -> dict[str, Any]:
+        max_vocab = self.text.max_vocab or purposes.SEQ2SEQ.max_vocab
+        return self.text_identity(pairs, [self.source, self.target], max_vocab) | {
+            "parameters": network.parameters.count
+        }
+
     def initial_weights(self, network: EncoderDecoder, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return network.initial_weights(rng, self.target.vocabulary.counts)
 

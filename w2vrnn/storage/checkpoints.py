@@ -74,7 +74,9 @@ class Checkpoints:
         if changes:
             remedy = "Repeat the first run's files and settings."
             if "model" not in file.metadata:
-                remedy += " It is from release 0.1, which read or held out some texts differently."
+                remedy += (
+                    " If they are the same, release 0.1 read or held out the data otherwise, and can finish the run."
+                )
             if can_continue:
                 remedy += f" Or leave out `resume`, and start from its weights with `init_from={str(self.path)!r}`."
             raise SettingsError(f"Cannot resume: {changes}. The checkpoint is kept. {remedy}")
@@ -83,7 +85,7 @@ class Checkpoints:
 
     def _differences(self, other: Mapping[str, Any], template: str) -> str:
         return "; ".join(
-            template.format(name=name, ours=value, theirs=other.get(name))
+            template.format(name=name.replace("_", " "), ours=value, theirs=other.get(name))
             for name, value in self.identity.items()
             if other.get(name) != value
         )

@@ -153,7 +153,7 @@ def is_ours(path: FilePath) -> bool:
 def missing(path: FilePath, what: str) -> W2vrnnError:
     others = sorted(str(each) for each in Path(path).parent.glob("*.safetensors") if not each.stem[-1:].isdecimal())
     choice = f" Models beside it: {', '.join(others[:6])}." if others else ""
-    return W2vrnnError(f"There is no {what} at {path}. Train one first, or name another file with `model`.{choice}")
+    return W2vrnnError(f"There is no {what} at {path}. Train one first, or name another file.{choice}")
 
 
 def load(path: FilePath, *kinds: str) -> ModelFile:
@@ -163,7 +163,7 @@ def load(path: FilePath, *kinds: str) -> ModelFile:
         if "model" not in file.metadata:
             raise W2vrnnError(
                 f"{path} is a checkpoint of release 0.1, which holds no vocabulary. To make a model of it, "
-                "train on the same text again, with `resume=True` or `init_from`."
+                "repeat its run with `resume=True`."
             )
         file = file.part("model")
     if kinds and file.kind not in kinds:

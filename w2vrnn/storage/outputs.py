@@ -40,8 +40,9 @@ def _protected(paths: Iterable[FilePath], inputs: Iterable[Input]) -> Iterator[N
     """Refuses `inputs`, and any file read inside the block, that writing `paths` would replace."""
     token = _existing.set(tuple(path for path in paths if os.path.exists(path)))
     try:
-        for file in inputs if _existing.get() else ():
-            require_not_output(file)
+        if _existing.get():
+            for file in inputs:
+                require_not_output(file)
         yield
     finally:
         _existing.reset(token)

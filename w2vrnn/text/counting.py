@@ -35,7 +35,10 @@ def build_vocab(
     min_count: int | None = None,
     max_vocab: int | None = None,
 ) -> VocabularyReport:
-    """Counts the tokens of `corpus`, and writes them to `output` if that is given."""
+    """Counts the tokens of `corpus`, and writes them to `output` if that is given.
+
+    `corpus` is a path, or an iterable of `Path`s, lines or token lists.
+    """
     text = TextSettings.take(locals())
     with outputs.claimed(output, sources.named_files(text, corpus)):
         splits = datasets.resolve(corpus, text)

@@ -1,5 +1,6 @@
 """From a user's text to a corpus: the choice of tokeniser and of vocabulary."""
 
+import bisect
 import dataclasses
 import itertools
 from functools import cached_property, partial
@@ -75,7 +76,7 @@ def prepare(source: Source, settings: TextSettings, purpose: Purpose, base: Base
         tokenizer = if_agreed(restore_tokenizer(model_file.load(settings.vocab)), settings)
     text = _Text(source, settings, tokenizer)
     size = len(text.sample)
-    min_count = purpose.min_counts[(size > TINY_CHARACTERS) + (size > SMALL_CHARACTERS)]
+    min_count = purpose.min_counts[bisect.bisect_left([TINY_CHARACTERS, SMALL_CHARACTERS], size)]
 
     name = settings.tokenizer if settings.tokenizer != "auto" else "space" if text.tokenised else "word"
     tokenizer = tokenizer or _tokenizer(name, settings, purpose, text.sample)

@@ -88,6 +88,7 @@ def plot_words(
     """Maps `words`, or the `top` most frequent that are not punctuation, by their first two principal components."""
     figure = _figure(10, 8, output, model)
     vectors = model if isinstance(model, WordVectors) else load_vectors(model)
+    vectors.verify("vectors", "ngram_vectors")
     unpunctuated = (word for word in vectors if any(unicodedata.category(each)[0] != "P" for each in word))
     words = list(words) or list(itertools.islice(unpunctuated, min(max(top, 0), len(vectors))))
     if not 2 <= len(words) <= MOST_WORDS or vectors.dim < 2:

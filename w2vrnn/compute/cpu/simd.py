@@ -156,6 +156,8 @@ _define_operator("fadd", operator.add, operator.iadd)
 _define_operator("fsub", operator.sub, operator.isub)
 _define_operator("fmul", operator.mul, operator.imul)
 _define_operator("fdiv", operator.truediv, operator.itruediv)
+type_callable(operator.neg)(lambda context: lambda x: vector if x == vector else None)
+lower_builtin(operator.neg, VectorType)(lambda context, builder, _, values: builder.fneg(values[0]))
 
 
 def _unary(emit: Callable[[Builder, Value], Value], result: Any = vector) -> Any:
@@ -181,7 +183,7 @@ lane_max = _unary(lambda builder, x: _emit_fold(builder, x, _emit_maximum), type
 
 @inline
 def sigmoid(x: Vector) -> Vector:
-    return 1 / (1 + exp(0 - x))
+    return 1 / (1 + exp(-x))
 
 
 @inline

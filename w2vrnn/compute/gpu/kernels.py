@@ -162,9 +162,9 @@ def softmax_rows(
         totals[row] = result
     if scale > 0:
         for word in range(thread, stride, THREADS):
-            counts = word < words and word != skipped
+            is_included = word < words and word != skipped
             probabilities[start + word] = (
-                scale * cupy.exp(logits[start + word] + bias[word] - result) if counts else 0.0
+                scale * cupy.exp(logits[start + word] + bias[word] - result) if is_included else 0.0
             )
 
 

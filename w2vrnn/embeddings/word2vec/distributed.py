@@ -68,7 +68,7 @@ class SharedRows:
     """A matrix that every rank has a copy of. The more `uses` a row has in a round, the more often it is merged."""
 
     def __init__(self, weights: np.ndarray, dim: int, uses: np.ndarray, ranks: Ranks) -> None:
-        ranks.spread(weights)
+        ranks.broadcast(weights)
         self.weights, self.ranks = weights, ranks
         self.agreed = weights[:, :dim].copy()
         levels = np.log2(USES_PER_MERGE / np.maximum(uses, 1e-9)).clip(0, LONGEST_PERIOD).astype(int)

@@ -147,20 +147,21 @@ def _train(
         for at in range(-window, count + window + 1):
             word = kept[at - window - 1] if at > window else EOS
             place = base + ((at - window - 1) & mask) * width
-            for member in range(starts[word], starts[word + 1] if word != EOS else starts[word]):
-                for d in range(lane, width, WARP):
-                    jit.atomic_add(
-                        inputs, members[member] + d, (ring[place + d] - ring[place + half + d]) * input_damping[member]
-                    )
+            if word != EOS:
+                for member in range(starts[word], starts[word + 1]):
+                    for d in range(lane, width, WARP):
+                        moved = ring[place + d] - ring[place + half + d]
+                        jit.atomic_add(inputs, members[member] + d, moved * input_damping[member])
             word = kept[at + window] if at + window < count else EOS
             place = base + ((at + window) & mask) * width
-            for d in range(lane, width if word != EOS else 0, WARP):
-                total = 0.0
-                for member in range(starts[word], starts[word + 1]):
-                    total += inputs[members[member] + d]
-                total /= np.float32(starts[word + 1] - starts[word])
-                ring[place + d] = total
-                ring[place + half + d] = total
+            if word != EOS:
+                for d in range(lane, width, WARP):
+                    total = 0.0
+                    for member in range(starts[word], starts[word + 1]):
+                        total += inputs[members[member] + d]
+                    total /= np.float32(starts[word + 1] - starts[word])
+                    ring[place + d] = total
+                    ring[place + half + d] = total
 
             centre = kept[at] if at >= 0 and at < count else EOS
             stream = _random_bits(np.uint32(CHUNK + window + at), seed)
@@ -211,10 +212,11 @@ def _train(
                         rates[chunk],
                     )
                 predictions += size
-                for d in range(lane, width if cbow else 0, WARP):
-                    change = ring[mean + d] - ring[mean + half + d]
-                    for near in range(first, last + 1):
-                        ring[base + (near & mask) * width + d] += change if near != at else 0.0
+                if cbow:
+                    for d in range(lane, width, WARP):
+                        change = ring[mean + d] - ring[mean + half + d]
+                        for near in range(first, last + 1):
+                            ring[base + (near & mask) * width + d] += change if near != at else 0.0
         loss = warp_sum(loss)
         if lane == 0:
             jit.atomic_add(totals, 0, np.float64(loss))

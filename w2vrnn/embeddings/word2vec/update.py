@@ -73,7 +73,7 @@ def logistic_errors(
     """
     for e in range(0, size * SLOTS, LANES):
         sign = load_some(signs, signs_at + (e & (SLOTS - 1)), size * SLOTS - e if LANES > SLOTS else LANES)
-        against = sign * sign * exp(0 - sign * load(errors, at + e))  # 0 in an unused place
+        against = sign * sign * exp(-sign * load(errors, at + e))  # 0 in an unused place
         sigmoid = against / (1 + against)  # of -sign * score: the probability of the wrong label
         store(errors, at + e, rate * sign * sigmoid)
         odds, more = split_float(odds * (1 + against))

@@ -26,7 +26,7 @@ SIGNATURES = [
     (257, b"ustar  \0", TAR),
 ]
 
-VECTORS = "a file of word vectors. Give it with `model`, `embeddings` or `init_from`"
+VECTORS = "a file of word vectors. Commands that use or start from vectors take it"
 VECTOR_HEADER = re.compile(r"(\d+) (\d+)\s*")
 NUMBER = re.compile(r"[-+]?(\d++(\.\d*+)?|\.\d++)(e[-+]?\d+)?", re.IGNORECASE)
 ARPA = re.compile(r"(?:#.*\n)*+(?:.*\n){0,40}?[ \t]*\\data\\\s*\nngram\s+1\s*=")
