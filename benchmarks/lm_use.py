@@ -1,11 +1,12 @@
-"""Times sampling, perplexity and scoring beside PyTorch, and n-gram scoring beside KenLM, in alternating runs.
+"""Times sampling and scoring beside ONNX Runtime and PyTorch, and n-gram scoring beside KenLM, in alternating runs.
 
-Usage: python benchmarks/lm_use.py [small|medium|char|ngram|ngram-large|process|memory...] [--rounds N]
+Usage: python benchmarks/lm_use.py [small|medium|char|odd|batch-1|ngram|ngram-large|process|memory...] [--rounds N]
 Needs the `references` extra and the data sets ptb, tinyshakespeare and wiki17m. Weights are barely trained: speed
-does not depend on them. Our side includes tokenising; PyTorch's starts from ids.
+does not depend on them. Our side is the command on real lines, less the same command's time on next to nothing.
 """
 
 import argparse
+import itertools
 import statistics
 import tempfile
 import time
@@ -16,11 +17,11 @@ import processes
 from lm_step import SHAPES
 
 import w2vrnn
-from w2vrnn.compute.cpu import host
+from w2vrnn.compute.threads import available_cores
 from w2vrnn.text import datasets
 
-TARGETS = {"sample": (5, 5, 5), "perplexity": (2, 1.5, 1), "score": (2, 1.5, 1), "score bfloat16": (1, 1, 1)}
-SAMPLE_LENGTH, SCORED_TOKENS = 300, 10_000
+SECONDS = 1.5  # that a run should take, roughly
+PRODUCTS_A_SECOND = {"sample": 1e11, "score": 4e11}
 
 
 def race(rounds, *programs):
@@ -34,59 +35,60 @@ def race(rounds, *programs):
     return [statistics.median(own[1:]) for own in times]
 
 
-def report(name, amount, ours, peer, target):
+def report(name, amount, ours, peer, target, *peer_name):
     print(
         f"{name:<24}ours {amount / ours:11,.0f} tokens/s   peer {amount / peer:11,.0f}   "
         f"{peer / ours:.2f}x (target {target}x)",
+        *peer_name,
         flush=True,
     )
 
 
 def trained(shape, output):
-    _, width, layers, _, _ = SHAPES[shape]
+    """Returns the training lines, and the size of the vocabulary."""
+    words, width, layers, _, _ = SHAPES[shape]
     dataset = datasets.find("tinyshakespeare" if shape == "char" else "ptb")
     lines = dataset.fetch("train").read_text("utf-8").splitlines()
-    w2vrnn.train_lm(
-        lines,
-        output,
-        valid=lines[:9],
-        hidden=width,
-        dim=width,
-        layers=layers,
-        max_steps=1,
-        embeddings="none",
-        **dataset.settings,
-    )
-    return lines
+    sizes = {"hidden": width, "dim": width, "layers": layers, "max_vocab": words}
+    result = w2vrnn.train_lm(lines, output, valid=lines[:9], max_steps=1, embeddings="none", **sizes | dataset.settings)
+    return lines, result.model.codec
+
+
+def less_start_up(rounds, ours, idle, peers):
+    """Our median seconds beyond the `idle` command's; and the fastest of the peers, with its seconds."""
+    programs = [partial(processes.ours, *ours), partial(processes.ours, *idle), *peers.values()]
+    busy, start_up, *others = race(rounds, *programs)
+    return busy - start_up, *min(zip(others, peers))
 
 
 def recurrent(shape, rounds, folder):
-    from peers import torch_lm
+    from peers import runtimes
 
-    lines, model = trained(shape, folder / "lm"), w2vrnn.load_lm(folder / "lm")
-    lines, codec = lines[100 : 100 + SCORED_TOKENS // (28 if shape == "char" else 21)], model.codec
-    ids = [[codec.vocabulary.index[token] for token in codec.tokenizer.tokens(line + "\n")] for line in lines]
-    peer, tokens = torch_lm.Model("lstm", len(codec.vocabulary), *SHAPES[shape][1:3]).eval(), sum(map(len, ids))
-    modes = ["float32", "bfloat16"][: 1 + host.HAS_BFLOAT16]
-    tasks = {
-        "sample": (
-            partial(w2vrnn.sample, model, length=SAMPLE_LENGTH),
-            *(partial(torch_lm.sample, peer, SAMPLE_LENGTH, mode) for mode in modes),
-        ),
-        "perplexity": (partial(w2vrnn.perplexity, model, lines), partial(torch_lm.running_loss, peer, ids)),
-        "score": (lambda: list(w2vrnn.score(model, lines)), partial(torch_lm.line_losses, peer, ids, "float32")),
-    }
-    bfloat16 = w2vrnn.load_lm(folder / "lm", precision="bfloat16")
-    tasks["sample bfloat16"] = partial(w2vrnn.sample, bfloat16, length=SAMPLE_LENGTH), *tasks["sample"][1:]
-    if host.HAS_BFLOAT16:
-        tasks["score bfloat16"] = (
-            lambda: list(w2vrnn.score(bfloat16, lines)),
-            partial(torch_lm.line_losses, peer, ids, "bfloat16"),
-        )
-    for task, programs in tasks.items():
-        ours, *peers = race(rounds, *programs)
-        target = TARGETS.get(task, TARGETS["sample"])[list(SHAPES).index(shape)]
-        report(f"{shape} {task}", SAMPLE_LENGTH if "sample" in task else tokens, ours, min(peers), target)
+    model, text, line = folder / "lm", folder / "text", folder / "line"
+    lines, codec = trained(shape, model)
+    (_, width, layers, _, _), words = SHAPES[shape], len(codec.vocabulary)
+    products = width * (words + 8 * width * layers)
+
+    tokens = int(SECONDS * PRODUCTS_A_SECOND["sample"] / products)
+    peers = runtimes.samplers(words, width, layers, available_cores(), folder)
+    peers = {name: partial(run, tokens // 4) for name, run in peers.items() if "int8" in name}
+    command = "sample", "-m", model, "--length"
+    ours, peer, name = less_start_up(rounds, (*command, tokens), (*command, 1), peers)
+    report(f"{shape} sample", tokens, ours, 4 * peer, 2, *name)
+
+    chosen, tokens = [], 0
+    for each in itertools.cycle(lines):
+        chosen.append(each)
+        if (tokens := tokens + len(codec.tokenizer.tokens(each)) + 1) > SECONDS * PRODUCTS_A_SECOND["score"] / products:
+            break
+    text.write_text("\n".join(chosen) + "\n", "utf-8")
+    line.write_text(lines[0] + "\n", "utf-8")
+    scorers, peer_tokens = runtimes.scorers(words, width, layers, available_cores(), folder), tokens // 2048 * 1024
+    for precision, target in ("int8", 1.5), ("float32", 1):
+        peers = {name: partial(run, peer_tokens) for name, run in scorers.items() if precision in name}
+        command = "score", "-m", model, "--precision", precision
+        ours, peer, name = less_start_up(rounds, (*command, text), (*command, line), peers)
+        report(f"{shape} score {precision}", tokens, ours, peer * tokens / peer_tokens, target, *name)
 
 
 def ngram(rounds, folder):
@@ -143,10 +145,10 @@ def memory(rounds, folder):
 
 def main():
     cases = {"ngram-large": ngram_large, "memory": memory, "process": short_sample, "ngram": ngram}
-    cases |= {shape: partial(recurrent, shape) for shape in ("small", "medium", "char")}
+    cases |= {shape: partial(recurrent, shape) for shape in ("small", "medium", "char", "odd", "batch-1")}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(cases))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     for case in options.cases:
         with tempfile.TemporaryDirectory() as folder:

@@ -150,6 +150,7 @@ def _machine() -> dict[str, Any]:
         "instructions": host.INSTRUCTIONS,
         "lanes": host.LANES,
         "bfloat16": host.GAINS_FROM_BFLOAT16,
+        "int8": host.INT8,
         "threads": thread_count(None),
         "gpu": device,
         "kernel_cache": str(jit.cache_folder()),

@@ -161,9 +161,9 @@ class UseSettings(ThreadSettings):
     device: str | None = setting(None, "Where the arithmetic runs.", choices=DEVICES, shown="cpu")
     precision: str | None = setting(
         None,
-        "Of a neural model's products. bfloat16 is less exact; auto takes it where the hardware is faster so.",
-        choices=PRECISIONS,
-        shown="float32",
+        "Of a neural model's products. int8 is fastest and least exact. auto is float32, but int8 for sampling.",
+        choices=(*PRECISIONS, "int8"),
+        shown="auto",
     )
 
 

@@ -1,4 +1,4 @@
-"""A tied PyTorch language model: a training step (full softmax, dropout, SGD with clipping), sampling and scoring."""
+"""A tied PyTorch language model's training step: full softmax, dropout, and SGD with clipping."""
 
 import torch
 from torch import nn
@@ -51,37 +51,3 @@ def stepper(mode, device, threads, cell, words, width, layers, batch, bptt):
             return loss
 
     return run
-
-
-@torch.inference_mode()
-def sample(model, length, mode):
-    ids, state = torch.zeros(1, 1, dtype=torch.long), None
-    with torch.autocast("cpu", torch.bfloat16, enabled=mode == "bfloat16"):
-        for _ in range(length):
-            logits, state = model(ids, state)
-            ids = torch.multinomial(logits[0].float().softmax(1), 1)
-
-
-@torch.inference_mode()
-def running_loss(model, lines):
-    ids, state, total = torch.tensor([0, *(token for line in lines for token in line)]), None, 0.0
-    for start in range(0, len(ids) - 1, 1024):
-        block = ids[start : start + 1025]
-        logits, state = model(block[:-1, None], state)
-        total += nn.functional.cross_entropy(logits[:, 0], block[1:], reduction="sum").item()
-    return total
-
-
-@torch.inference_mode()
-def line_losses(model, lines, mode):
-    """In batches of 64 lines of like length."""
-    lines, losses = sorted(lines, key=len), []
-    with torch.autocast("cpu", torch.bfloat16, enabled=mode == "bfloat16"):
-        for start in range(0, len(lines), 64):
-            block = nn.utils.rnn.pad_sequence(
-                [torch.tensor([0, *line]) for line in lines[start : start + 64]], padding_value=-100
-            )
-            logits, _ = model(block[:-1].clamp(min=0), None)
-            each = nn.functional.cross_entropy(logits.flatten(0, 1), block[1:].flatten(), reduction="none")
-            losses += each.view(len(logits), -1).sum(0).tolist()
-    return losses

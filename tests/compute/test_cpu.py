@@ -1,61 +1,21 @@
-"""What the CPU back end does beside arithmetic: its tape, its check of instructions, and its cache of kernels."""
+"""What the CPU back end does beside arithmetic: its check of instructions, and its cache of kernels."""
 
 import dataclasses
 import logging
 from unittest import mock
 
 import numpy as np
-import pytest
 
 import w2vrnn
 from w2vrnn.compute.cpu import ahead, jit, recurrence, rowwise, softmax, strategies, tile
-from w2vrnn.compute.cpu.ops import CpuOps
-from w2vrnn.lm.network import LanguageConfig, LanguageNetwork
 from w2vrnn.nn.cells import CELLS
 from w2vrnn.nn.update_rules import RULES
 
 
-def token_steps(cell, residual):
-    """A taped step, with its logits for some tokens, and a plain step's."""
-    results = []
-    for is_taped in True, False:
-        ops, network = CpuOps(1, frozen=True), LanguageNetwork(LanguageConfig(dim=6, hidden=6, cell=cell), 9)
-        network.parameters.allocate(ops, trainable=False)
-        network.parameters.assign(ops, network.parameters.random(np.random.default_rng(0)))
-        state = network.stack.zero_state(ops, 1)
-
-        def logits(inputs, ops=ops, network=network, state=state):
-            features = network.features(ops, inputs["ids"], inputs["carry"], state)
-            if residual:
-                features += network.embedding.table.value[inputs["ids"][0]]  # plain NumPy, which no tape sees
-            return network.softmax.logits(ops, features)
-
-        step = ops.token_step(logits, state) if is_taped else logits
-        inputs = [
-            {"ids": np.array([[n]], np.int32), "carry": np.ones((1, 1), np.float32)} for n in [0] * 5 + [*range(9)]
-        ]
-        results += [step, np.array([step(each).copy() for each in inputs])]
-    return results[0], results[1], results[3]
-
-
-@pytest.mark.parametrize("cell", CELLS)
-def test_every_cell_is_replayed_from_the_tape(cell):
-    step, found, expected = token_steps(cell, residual=False)
-    assert step.taped_shapes is not None
-    np.testing.assert_array_equal(found, expected)
-
-
-def test_a_step_that_the_tape_cannot_hold_is_run_plainly():
-    step, found, expected = token_steps("lstm", residual=True)
-    assert not step.can_be_taped
-    np.testing.assert_array_equal(found, expected)
-
-
 def test_instructions_that_disagree_with_their_twin_are_not_used(monkeypatch, caplog):
-    def disagreeing(values, results):
-        results[0] = 1
-
-    broken = dataclasses.replace(strategies.AVX512_BFLOAT16, tile=tile.portable_bfloat16, with_twin=disagreeing)
+    broken = dataclasses.replace(
+        strategies.AVX512_BFLOAT16, tile=tile.portable_bfloat16, agrees_with_twin=lambda: False
+    )
     monkeypatch.setattr(strategies, "AVX512_BFLOAT16", broken)
     monkeypatch.setattr(strategies.host, "HAS_BFLOAT16", True)
     with caplog.at_level(logging.WARNING, "w2vrnn"):

@@ -21,7 +21,7 @@ from w2vrnn.cli.options import (
     top_option,
     typed_text,
 )
-from w2vrnn.cli.output import print_json, print_ranking
+from w2vrnn.cli.output import print_json, print_ranking, print_streamed
 from w2vrnn.lm.settings import NetworkSettings, SamplingSettings, TrainingSettings
 from w2vrnn.ngram.settings import NgramSettings
 from w2vrnn.nn.settings import DecodingSettings, OptimizerSettings
@@ -122,12 +122,8 @@ def sample(model: str, prompt: str, interactive: bool, as_json: bool, **options:
             if as_json:
                 print_json({"text": "".join(pieces)})
                 continue
-            last = ""
             click.echo(nl=number > 0 and not options["stop_at_line_end"])
-            for piece in pieces:
-                click.echo(piece, nl=False)
-                last = piece or last
-            click.echo(nl=not last.endswith("\n"))
+            print_streamed(pieces)
 
 
 def _typed_lines() -> Iterator[str]:

@@ -16,7 +16,7 @@ import click
 
 from w2vrnn import progress
 
-BAR_DELAY_SECONDS = 0.5
+BAR_DELAY_SECONDS, FLUSH_SECONDS = 0.5, 0.02
 FIRST_LINE_SECONDS, LINE_SECONDS = 5, 30
 JSON = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
@@ -41,6 +41,17 @@ def print_lines(lines: Iterable[str], text: Iterable[Path]) -> None:
         if piped:
             sys.stdout.flush()
     sys.stdout.flush()
+
+
+def print_streamed(pieces: Iterable[str]) -> None:
+    """A text as it comes, closed by a line end. To flush each piece would take longer than the model does."""
+    last, due = "", 0.0
+    for piece in filter(None, pieces):
+        sys.stdout.write(last := piece)
+        if time.perf_counter() > due:
+            sys.stdout.flush()
+            due = time.perf_counter() + FLUSH_SECONDS
+    click.echo(nl=not last.endswith("\n"))
 
 
 def padded(words: Sequence[str]) -> list[str]:

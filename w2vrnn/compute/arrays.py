@@ -117,10 +117,6 @@ class ArrayOps:
 
         return run
 
-    def token_step(self, step: Step, state: Array) -> Step:
-        """`replayed`, for a short step that changes nothing but `state`."""
-        return self.replayed(step)
-
     # Arithmetic.
 
     def matmul(self, left: Array, right: Array, bias: Array = None) -> Array:

@@ -2,10 +2,12 @@
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.compute.formulas import Cell, UpdateRule
 from w2vrnn.compute.threads import thread_count
+from w2vrnn.compute.unrolled import FastOps
 from w2vrnn.errors import SettingsError
 from w2vrnn.settings import RunSettings, UseSettings
 
@@ -26,14 +28,25 @@ def backend(run: RunSettings, precision: str = "float32", frozen: bool = False) 
 
 def for_use(use: UseSettings, current: ArrayOps | None = None) -> ArrayOps:
     """The back end for a trained model. One that is open on a `current` one keeps its device: weights do not move."""
+    device = use.device or (current.device if current else "cpu")
+    if current and device != current.device:
+        raise SettingsError(f"This model is open on {current.device}. Load it again, with `device={device!r}`.")
+    if use.precision == "int8" and device != "cpu":
+        raise SettingsError("`precision='int8'` runs only on the CPU.")
+    precision = "float32" if use.precision == "auto" else use.precision
     if current is None:
-        return backend(RunSettings(use.threads, device=use.device or "cpu"), use.precision or "float32", frozen=True)
-    if use.device not in (None, current.device):
-        raise SettingsError(f"This model is open on {current.device}. Load it again, with `device={use.device!r}`.")
-    threads, precision = use.threads or current.threads, use.precision or current.precision
+        return backend(RunSettings(use.threads, device=device), precision or "float32", frozen=True)
+    threads, precision = use.threads or current.threads, precision or current.precision
     if (threads, precision) == (current.threads, current.precision):
         return current
-    return backend(RunSettings(threads, device=current.device), precision, frozen=True)
+    make = partial(backend, RunSettings(threads, device=device), precision, frozen=True)
+    return current.made_once((threads, precision), make) if isinstance(current, FastOps) else make()
+
+
+def gains_from_int8(ops: ArrayOps) -> bool:
+    from w2vrnn.compute.cpu import host
+
+    return ops.device == "cpu" and host.INT8 != "portable"
 
 
 def compiling_ahead(

@@ -5,15 +5,16 @@ are taken over many steps at once. Shapes: T steps, B rows of a batch, D inputs,
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 from w2vrnn.compute.arrays import Array, ArrayOps, StackBackward, rows
 from w2vrnn.compute.bptt import Layer
 from w2vrnn.compute.threads import per_thread
 
 Packed = Any  # a matrix in the form that its back end multiplies fastest
+Made = TypeVar("Made")
 Stage = Callable[[int, int], None]
 """Work on the steps from one number up to another."""
 
@@ -21,7 +22,7 @@ Stage = Callable[[int, int], None]
 class FastOps(ArrayOps, ABC):
     def __init__(self, dtype: type, frozen: bool) -> None:
         super().__init__(dtype, frozen)
-        self._packed_weights: dict[Any, tuple[Array, Packed]] = {}
+        self._packed_weights: dict[Any, Any] = {}
 
     @per_thread
     def workspace(self) -> ArrayOps:
@@ -35,9 +36,13 @@ class FastOps(ArrayOps, ABC):
         if not self.frozen:
             return self._pack(matrix, gates, lasting=False)
         key = self._address(matrix), matrix.shape, matrix.strides, gates
-        if key not in self._packed_weights:  # another thread may be as quick
-            self._packed_weights.setdefault(key, (matrix, self._pack(matrix, gates, lasting=True)))
-        return self._packed_weights[key][1]
+        return self.made_once(key, lambda: (matrix, self._pack(matrix, gates, lasting=True)))[1]
+
+    def made_once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        """Something that follows from frozen weights, which all threads then share."""
+        if key not in self._packed_weights:
+            self._packed_weights.setdefault(key, make())  # another thread may have been as quick
+        return self._packed_weights[key]
 
     @abstractmethod
     def _address(self, array: Array) -> int: ...
@@ -57,9 +62,6 @@ class FastOps(ArrayOps, ABC):
     @abstractmethod
     def recur_back(self, run: "Unrolled", start: int, stop: int) -> None:
         """The backward loop, less the gradients of the weights and of the inputs."""
-
-    def copy(self, target: Array, source: Array) -> None:
-        target[...] = source
 
     def pipeline(self, stages: Sequence[Stage], steps: int, backwards: bool = False) -> None:
         """Runs stages over time. A stage needs only the same steps of the one before, so a GPU overlaps them."""
@@ -85,11 +87,11 @@ class FastOps(ArrayOps, ABC):
         runs: list[Unrolled] = []
         for layer, first_state in zip(layers, state):
             runs.append(Unrolled(self, layer, x, carry))
-            self.copy(runs[-1].states[:, 0], first_state)
+            runs[-1].states[:, 0] = first_state
             x = runs[-1].outputs
         self.pipeline([stage for run in runs for stage in (run.project, run.recur)], len(x))
         for run, last_state in zip(runs, state):
-            self.copy(last_state, run.states[:, -1])
+            last_state[...] = run.states[:, -1]
 
         def backward(gradient: Array) -> tuple[Array, list[Array]]:
             for run in reversed(runs):

@@ -2,7 +2,6 @@
 
 import os
 
-from w2vrnn.compute.backends import for_use
 from w2vrnn.compute.threads import thread_count
 from w2vrnn.errors import SettingsError
 from w2vrnn.lm.recurrent import RecurrentModel
@@ -40,7 +39,7 @@ def _opened(model: LanguageModel | FilePath, use: UseSettings) -> LanguageModel:
         return NgramModel(*arpa.read(model), thread_count(use.threads))
     file = model_file.load(model, RecurrentModel.kind, "ngram")
     if file.kind == RecurrentModel.kind:
-        return RecurrentModel.restore(file, for_use(use))
+        return RecurrentModel.restore(file, use)
     from w2vrnn.ngram.model import NgramModel
 
     return NgramModel.restore(file, thread_count(use.threads))

@@ -2,21 +2,30 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, Step
-from w2vrnn.compute.backends import for_use
+from w2vrnn.compute.backends import for_use, gains_from_int8
 from w2vrnn.compute.threads import per_thread
+from w2vrnn.compute.unrolled import FastOps
 from w2vrnn.lm.network import LanguageConfig, LanguageNetwork
+from w2vrnn.nn.decoding import Rules
 from w2vrnn.nn.language_model import LanguageModel
+from w2vrnn.nn.settings import DecodingSettings
 from w2vrnn.settings import UseSettings
 from w2vrnn.storage.model_file import ModelFile, Stored
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.vocabulary import EOS, UNK
 
+if TYPE_CHECKING:
+    from w2vrnn.compute.cpu.ops import CpuOps
+    from w2vrnn.compute.cpu.token_loop import TokenLoop
+
 TOKENS_PER_PASS, MOST_STREAMS, LINES_WINDOW = 1024, 32, 1 << 16
+PRODUCTS_AT_ONCE = 2_000_000_000  # in one call of the token loop: some hundredths of a second, and then Ctrl-C is seen
+FIRST_STRETCH, MOST_IN_A_STRETCH = 32, 4096  # tokens
 
 
 def carry_mask(targets: np.ndarray, independent_lines: bool) -> np.ndarray:
@@ -30,7 +39,7 @@ class _Workspace:
     def __init__(self, network: LanguageNetwork, ops: ArrayOps) -> None:
         self.network, self.ops = network, ops
         self.states: dict[int, Array] = {}
-        self.token_steps: dict[int, Step] = {}
+        self.last_logits = partial(self._run, ops.replayed(self._last_logits))
         self.losses = partial(self._run, ops.replayed(self._losses))
         self.groups: dict[bytes, Callable[[Array, Inputs], np.ndarray]] = {}
 
@@ -46,13 +55,6 @@ class _Workspace:
         result = self.ops.to_host(step(inputs))
         state[...] = held
         return result
-
-    def last_logits(self, state: Array, inputs: Inputs) -> np.ndarray:
-        count = state.shape[2]
-        if count not in self.token_steps:  # a recorded step holds much memory, so few are kept
-            self.token_steps = {kept: step for kept, step in self.token_steps.items() if kept == 1}
-            self.token_steps[count] = self.ops.token_step(self._last_logits, self._state_of(count))
-        return self._run(self.token_steps[count], state, inputs)
 
     def _features(self, inputs: Inputs) -> Array:
         return self.network.features(self.ops, inputs["ids"], inputs["carry"], self.states[inputs["ids"].shape[1]])
@@ -82,8 +84,16 @@ class RecurrentModel(LanguageModel):
 
     kind = "lm"
 
-    def __init__(self, codec: Codec, network: LanguageNetwork, ops: ArrayOps, details: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        codec: Codec,
+        network: LanguageNetwork,
+        ops: ArrayOps,
+        details: dict[str, Any],
+        precision: str | None = None,
+    ) -> None:
         self.codec, self.network, self.ops, self.details = codec, network, ops, details
+        self.asked_precision = precision or "auto"
         self.independent_lines = network.config.independent_lines
 
     @per_thread
@@ -91,15 +101,22 @@ class RecurrentModel(LanguageModel):
         return _Workspace(self.network, self.ops.workspace)
 
     @classmethod
-    def restore(cls, file: ModelFile, ops: ArrayOps) -> "RecurrentModel":
-        codec = Codec.restore(file)
+    def restore(cls, file: ModelFile, use: UseSettings) -> "RecurrentModel":
+        codec, ops = Codec.restore(file), for_use(use)
         network = LanguageNetwork(file.config(LanguageConfig), len(codec.vocabulary))
         network.parameters.load(ops, file)
-        return cls(codec, network, ops, file.details())
+        return cls(codec, network, ops, file.details(), use.precision)
 
     def used_with(self, use: UseSettings) -> "RecurrentModel":
-        ops = for_use(use, self.ops)
-        return self if ops is self.ops else RecurrentModel(self.codec, self.network, ops, self.details)
+        ops, precision = for_use(use, self.ops), use.precision or self.asked_precision
+        if ops is self.ops and precision == self.asked_precision:
+            return self
+        return RecurrentModel(self.codec, self.network, ops, self.details, precision)
+
+    def for_sampling(self) -> "RecurrentModel":
+        if self.asked_precision == "auto" and gains_from_int8(self.ops):
+            return self.used_with(UseSettings(precision="int8"))
+        return self
 
     def stored(self) -> Stored:
         metadata, tensors = self.codec.stored()
@@ -109,7 +126,55 @@ class RecurrentModel(LanguageModel):
     def start(self, count: int) -> Array:
         return self.network.stack.zero_state(self.ops, count)
 
+    def _token_loop(self) -> "TokenLoop | None":
+        """The CPU's compiled form of the network, for weights that no longer change."""
+        if not (self.ops.frozen and self.ops.device == "cpu" and isinstance(self.ops, FastOps)):
+            return None
+        from w2vrnn.compute.cpu.token_loop import TokenLoop
+
+        network, ops = self.network, cast("CpuOps", self.ops)
+        make = partial(
+            TokenLoop,
+            ops,
+            embedding=network.embedding.table.value,
+            layers=network.stack.layers,
+            projection=network.projection.weights.value if network.projection else None,
+            output=network.softmax.weights.value,
+            output_bias=network.softmax.bias.value,
+            reset_token=EOS if self.independent_lines else -1,
+        )
+        return ops.made_once(network, make)
+
+    def stretches(
+        self, state: Array, logits: np.ndarray, settings: DecodingSettings, rules: Rules, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Stretches start short, since a line may end soon. They grow to a length that still streams smoothly."""
+        if not (loop := self._token_loop()):
+            yield from super().stretches(state, logits, settings, rules, rng)
+            return
+        count = len(logits)
+        choices = loop.choices(
+            count,
+            rules.banned,
+            rules.end,
+            settings.repetition_penalty,
+            settings.temperature,
+            settings.top_k or 0,
+            settings.top_p,
+        )
+        longest = max(PRODUCTS_AT_ONCE // (count * loop.products), 1)
+        done = 0
+        while done < rules.length:
+            steps = min(max(done, FIRST_STRETCH), longest, MOST_IN_A_STRETCH, rules.length - done)
+            yield loop.write(state, logits, choices, rng.random((steps, count)))
+            done += steps
+
     def advance(self, state: Array, ids: np.ndarray) -> np.ndarray:
+        if loop := self._token_loop():
+            steps = max(PRODUCTS_AT_ONCE // (ids.shape[1] * loop.products), 1)
+            for start in range(0, len(ids), steps):
+                logits = loop.read(state, ids[start : start + steps])
+            return logits
         for start in range(0, len(ids), TOKENS_PER_PASS):
             part = ids[start : start + TOKENS_PER_PASS]
             carry = np.ones(part.shape, np.float32)

@@ -118,15 +118,18 @@ def write(model: LanguageModel, settings: SamplingSettings, search: DecodingSett
         steps = decoding.sample(
             model, model.select(start.state, copies), start.logits[None][copies], search, rules, rng
         )
-        texts = [(ids[0] for ids in steps)] if count == 1 else np.array(list(steps), int).reshape(-1, count).T
+        if count == 1:
+            texts = [itertools.chain.from_iterable(ids[ids >= 0].tolist() for ids in steps)]
+        else:
+            texts = decoding.whole_texts(steps, count)
     if whole_lines:
         texts = [_to_line_end(text, length) for text in texts]
-    return [tokenizer.pieces(itertools.chain(prompt, (vocabulary.words[n] for n in text if n >= 0))) for text in texts]
+    return [tokenizer.pieces(itertools.chain(prompt, map(vocabulary.words.__getitem__, text))) for text in texts]
 
 
 def _streams(model: LanguageModel | FilePath, arguments: Mapping[str, Any]) -> list[Iterator[str]]:
     settings, search = SamplingSettings.take(arguments), DecodingSettings.take(arguments)
-    return write(as_models(model, None, UseSettings.take(arguments))[0], settings, search)
+    return write(as_models(model, None, UseSettings.take(arguments))[0].for_sampling(), settings, search)
 
 
 @documented(SamplingSettings, DecodingSettings, UseSettings)

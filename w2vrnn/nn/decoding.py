@@ -1,7 +1,7 @@
 """The one decoder: sampling and beam settings, over any model that gives next-token logits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +21,21 @@ class Stepper(ABC):
     @abstractmethod
     def select(self, state: State, rows: np.ndarray) -> State:
         """A new state, of copies of these texts."""
+
+    def stretches(
+        self, state: State, logits: np.ndarray, settings: DecodingSettings, rules: "Rules", rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """Draws `rules.length` tokens for each text, as (steps, count) stretches. This plain version takes one step.
+
+        `logits` are those of the first tokens.
+        """
+        used, everyone = np.zeros(logits.shape, bool), np.arange(len(logits))
+        for step in range(rules.length):
+            ids = np.array([draw(row, settings, rng) for row in _allowed(logits, used, settings, rules)], np.int32)
+            used[everyone, ids] = True
+            yield ids[None]
+            if step + 1 < rules.length:
+                logits = self.advance(state, ids[None])
 
 
 @dataclass(frozen=True)
@@ -52,13 +67,15 @@ def _allowed(logits: np.ndarray, used: np.ndarray, settings: DecodingSettings, r
 def _truncate(weights: np.ndarray, settings: DecodingSettings) -> np.ndarray:
     """Of the `top_k` heaviest tokens, the fewest that hold `top_p` of their weight (Holtzman et al., 2020)."""
     size = min(settings.top_k or len(weights), len(weights))
-    kept = np.argpartition(-weights, size - 1)[:size] if size < len(weights) else np.arange(size)
+    kept = np.flatnonzero(weights >= np.partition(weights, -size)[-size])
+    if len(kept) > size:  # of equal ones, the first stay
+        kept = kept[np.argsort(-weights[kept], kind="stable")[:size]]
     if settings.top_p < 1:
         total = weights[kept].sum(dtype=np.float64)
         kept = kept[weights[kept] >= total * (1 - settings.top_p) / size]  # the rest cannot add up to a place
         kept = kept[np.argsort(-weights[kept], kind="stable")]
         kept = kept[: weights[kept].cumsum(dtype=np.float64).searchsorted(settings.top_p * total) + 1]
-    return kept
+    return np.sort(kept)
 
 
 def _pick(weights: np.ndarray, uniform: float) -> int:
@@ -85,19 +102,20 @@ def draw(logits: np.ndarray, settings: DecodingSettings, rng: np.random.Generato
 def sample(
     model: Stepper, state: State, logits: np.ndarray, settings: DecodingSettings, rules: Rules, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
-    """Yields the next token of each text, or -1 for one that has ended. `logits` are those of the first tokens."""
-    used, everyone = np.zeros(logits.shape, bool), np.arange(len(logits))
+    """Yields (steps, count) stretches of tokens, with -1 where a text has ended."""
     ended = np.zeros(len(logits), bool)
-    for step in range(rules.length):
-        ids = np.array([draw(row, settings, rng) for row in _allowed(logits, used, settings, rules)], np.int32)
-        used[everyone, ids] = True
+    for ids in model.stretches(state, logits, settings, rules, rng):
         if rules.stops:
-            ended |= ids == rules.end
-            if ended.all():
-                return
-        yield np.where(ended, -1, ids) if rules.stops else ids
-        if step + 1 < rules.length:
-            logits = model.advance(state, ids[None])
+            has_ended = ended | np.logical_or.accumulate(ids == rules.end)
+            ids, ended = np.where(has_ended, -1, ids), has_ended[-1]
+        yield ids
+        if ended.all():
+            return
+
+
+def whole_texts(stretches: Iterable[np.ndarray], count: int) -> list[list[int]]:
+    columns = np.concatenate([np.zeros((0, count), np.int32), *stretches]).T
+    return [column[column >= 0].tolist() for column in columns]
 
 
 def beam_search(

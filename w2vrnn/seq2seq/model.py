@@ -108,8 +108,7 @@ class Seq2seq(Model, decoding.Stepper):
             steps = decoding.sample(
                 self, state, logits, search, decoding.Rules(max(limits), EOS, True, [UNK]), np.random.default_rng(0)
             )
-            texts = np.array(list(steps), int).reshape(-1, len(items)).T.tolist()
-            return [[token for token in text[:limit] if token >= 0] for text, limit in zip(texts, limits)]
+            return [text[:limit] for text, limit in zip(decoding.whole_texts(steps, len(items)), limits)]
         return [
             decoding.beam_search(
                 self,

@@ -21,7 +21,7 @@ def compile_training_kernels(cell: type[Cell], rule: UpdateRule, precision: str)
     floats, ids = np.zeros(8, np.float32), np.zeros(0, np.int32)
     rows, packed, any_precision = rowwise.Rows(ids, 0, 0, 1), Packed(floats, 0, 0), Precision(1, 0, 0, 0)
     loop = recurrence.Loop._make([packed, *[floats] * 7, 0, 1, 1, 0, 0, np.zeros(0, np.int64)])
-    share, blocks = Share(0, 0, 0, 0, 0, 1), softmax.Blocks(0, 0, 0, 0, 0, 0, floats, floats)
+    share, blocks = Share(0, 0, 0, 0, 0, 1), softmax.Blocks(0, 0, 0, 0, 0, 0, floats, floats, packed)
 
     rowwise.scale_rows(floats, rows, floats)
     rowwise.update(tag(rule), Trainable(floats, floats, floats, floats), rows, floats)

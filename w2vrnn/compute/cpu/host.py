@@ -33,6 +33,18 @@ else:
 HAS_BFLOAT16 = {"avx512f", "avx512bf16"} <= FEATURES
 # Measured: the instruction doubles the speed of AMD's cores (only they have SSE4a), and slows Intel's by a quarter.
 GAINS_FROM_BFLOAT16 = HAS_BFLOAT16 and "sse4a" in FEATURES
+
+if {"avx512f", "avx512vnni"} <= FEATURES:
+    INT8 = "AVX-512 VNNI"
+elif {"avx512f", "avx512bw"} <= FEATURES:
+    INT8 = "AVX-512"
+elif INSTRUCTIONS == "AVX2":
+    INT8 = "AVX-VNNI" if "avxvnni" in FEATURES else "AVX2"
+elif INSTRUCTIONS == "NEON" and ("dotprod" in FEATURES or "apple" in NAME or "neoverse" in NAME):
+    INT8 = "NEON dot product"
+else:
+    INT8 = "portable"
+
 # Apple's Accelerate uses matrix units that no compiled code can reach.
 GAINS_FROM_BLAS = (
     INSTRUCTIONS == "NEON" and np.show_config("dicts")["Build Dependencies"]["blas"]["name"] == "accelerate"

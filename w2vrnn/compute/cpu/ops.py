@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn.compute.arrays import Array, SoftmaxGradients, Step, Trainable
+from w2vrnn.compute.arrays import Array, SoftmaxGradients, Trainable
 from w2vrnn.compute.cpu import recurrence, rowwise, softmax, strategies
 from w2vrnn.compute.cpu.rowwise import Rows
 from w2vrnn.compute.cpu.tags import tag
-from w2vrnn.compute.cpu.tape import TapedStep
 from w2vrnn.compute.cpu.workers import Workers, flat
 from w2vrnn.compute.formulas import UpdateRule
 from w2vrnn.compute.memory import aligned_zeros
@@ -31,7 +30,8 @@ class CpuOps(FastOps):
         self._used: int | None = None  # how many of the blocks; None outside `scratch`
 
     def like(self, frozen: bool) -> "CpuOps":
-        return CpuOps(self.threads, self.precision, frozen)
+        is_quantized = self.precision == "int8"  # which only weights that are frozen can be
+        return CpuOps(self.threads, "float32" if is_quantized and not frozen else self.precision, frozen)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Working memory is not copied, and weights are packed again where the copy is used."""
@@ -60,11 +60,6 @@ class CpuOps(FastOps):
         finally:
             self._used = before
 
-    def token_step(self, step: Step, state: Array) -> Step:
-        if not self.frozen:  # a tape would miss the packing of new weights
-            return self.replayed(step)
-        return TapedStep(step, self.replayed(step), state, self.workers)
-
     def _address(self, array: Array) -> int:
         return int(array.__array_interface__["data"][0])
 
@@ -84,10 +79,7 @@ class CpuOps(FastOps):
         recurrence.backward(self.workers, self.tiled.precision, run, start, stop)
 
     def gather(self, table: Array, ids: Array) -> Array:
-        return self.workers.call(table.take, ids, 0, self.empty(*ids.shape, *table.shape[1:]), "clip")
-
-    def copy(self, target: Array, source: Array) -> None:
-        self.workers.call(np.copyto, target, source)
+        return table.take(ids, 0, self.empty(*ids.shape, *table.shape[1:]), "clip")
 
     def scatter_add(self, table: Array, ids: Array, values: Array) -> None:
         rowwise.scatter_add(flat(table), ids.ravel(), flat(values), table.size // len(table))
@@ -132,7 +124,8 @@ class CpuOps(FastOps):
                 if self.products is strategies.BLAS:
                     totals[some] = softmax.with_blas(self.workers, self.empty, problem, some_gradients)
                 else:
-                    totals[some] = softmax.fused(self.tiled, self.workers, self.empty, problem, some_gradients)
+                    packed = self.pack(weights.T) if self.frozen else softmax.UNPACKED
+                    totals[some] = softmax.fused(self.tiled, self.workers, self.empty, problem, packed, some_gradients)
         return totals
 
     def _over_rows(self, work: Callable[[Rows], Any], matrix: Array, chosen: Array) -> list[Any]:

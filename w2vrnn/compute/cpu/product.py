@@ -1,4 +1,4 @@
-"""Matrix products on one thread, with float32 sums. No other module knows how an operand is packed.
+"""Matrix products on one thread. Only this module and `int8.py` know how an operand is packed.
 
 The right operand is packed into panels of PANEL columns, each stored word after word.
 """
@@ -9,12 +9,12 @@ import numpy as np
 
 from w2vrnn.compute.cpu.host import LANES
 from w2vrnn.compute.cpu.jit import Signature, helper, inline, kernel
-from w2vrnn.compute.cpu.simd import Vector, address, load, load_some, splat, store, store_some
+from w2vrnn.compute.cpu.simd import Vector, address, load, load_some, store, store_some
 from w2vrnn.compute.cpu.tile import PANEL, ROWS, TILE, VECTORS, Tile, pair_across, pair_along, transpose_block
 
 BLOCK_ROWS, BLOCK_WORDS = 20 * ROWS, 320  # a block of the left operand stays in the second-level cache
 ROW_STRIDE = BLOCK_WORDS + LANES
-ZEROS_AT = BLOCK_ROWS * ROW_STRIDE + 4 * 16
+ZEROS_AT = BLOCK_ROWS * ROW_STRIDE + 4 * 16  # scratch memory starts as zeros, and a panel's width of it stays so
 EDGE_AT = ZEROS_AT + PANEL
 SCRATCH_SIZE = EDGE_AT + ROWS * PANEL
 LINES = -(-PANEL // 16)
@@ -94,6 +94,49 @@ def multiply(precision: Precision, left: Matrix, right: Packed, out: Matrix, add
     _call_multiply(precision.multiply, (precision, left, right, out, add, scratch))
 
 
+@inline
+def run_tiles(
+    precision: Precision, left: Matrix, row_room: int, right: Packed, out: Matrix, add: Matrix, top: int
+) -> None:
+    """Multiplies a block of words in scratch memory, which takes `row_room` for each row, into rows from `top`."""
+    scratch = left.data
+    for column in range(0, out.columns, PANEL):
+        panel = right.start + column // PANEL * right.panel_size
+        width = out.columns - column
+        for row in range(0, left.rows, ROWS):
+            rows = min(ROWS, left.rows - row)
+            out_at = out.start + (top + row) * out.row_stride + column
+            add_at = add.start + (top + row) * add.row_stride + column
+            # The last panel may have too few columns for a tile, which then goes through scratch.
+            target, target_stride = address(scratch, EDGE_AT, PANEL), PANEL
+            addend, addend_stride = address(scratch, ZEROS_AT, PANEL), 0
+            if width >= PANEL:
+                target, target_stride = address(out.data, out_at, PANEL), out.row_stride
+                if add.rows:
+                    addend, addend_stride = address(add.data, add_at, PANEL), add.row_stride
+            tile = Tile(
+                left=address(scratch, left.start + row * row_room, 1),
+                right=address(right.words, panel, left.columns * PANEL),
+                out=target,
+                add=addend,
+                rows=rows,
+                words=left.columns,
+                left_row_stride=left.row_stride,
+                left_word_stride=left.column_stride,
+                out_stride=target_stride,
+                add_stride=addend_stride,
+                ahead=right.panel_size + row // ROWS % LINES * 16,
+            )
+            _call_tile(precision.tile, (tile,))
+            if width < PANEL:
+                for i in range(rows):
+                    for j in range(0, width, LANES):
+                        value = load(scratch, EDGE_AT + i * PANEL + j)
+                        if add.rows:
+                            value += load_some(add.data, add_at + i * add.row_stride + j, width - j)
+                        store_some(out.data, out_at + i * out.row_stride + j, width - j, value)
+
+
 # The kernels of the float32 and bfloat16 strategies.
 
 
@@ -167,8 +210,6 @@ def _copy_left(block: Matrix, step: int, scratch: Flat) -> tuple[int, int]:
 @kernel
 def multiply_panels(precision: Precision, left: Matrix, right: Packed, out: Matrix, add: Matrix, scratch: Flat) -> None:
     depth, step, shift = left.columns, precision.values_per_word, precision.values_per_word - 1
-    for v in range(VECTORS):
-        store(scratch, ZEROS_AT + v * LANES, splat(0))
     # Blocks are of near-equal size, because a small last one would stream the right operand for little work.
     blocks = (depth - 1) // (BLOCK_WORDS * step) + 1
     block_depth = (depth - 1) // (2 * blocks) * 2 + 2
@@ -181,39 +222,6 @@ def multiply_panels(precision: Precision, left: Matrix, right: Packed, out: Matr
             corner = left.start + top * left.row_stride + k * left.column_stride
             block = Matrix(left.data, corner, height, part, left.row_stride, left.column_stride)
             row_stride, word_stride = _copy_left(block, step, scratch)
-            for column in range(0, out.columns, PANEL):
-                panel = right.start + column // PANEL * right.panel_size + (k >> shift) * PANEL
-                width = out.columns - column
-                for row in range(0, height, ROWS):
-                    rows = min(ROWS, height - row)
-                    out_at = out.start + (top + row) * out.row_stride + column
-                    add_at = add.start + (top + row) * add.row_stride + column
-                    # The last panel may have too few columns for a tile, which then goes through scratch.
-                    target, target_stride = address(scratch, EDGE_AT, PANEL), PANEL
-                    addend, addend_stride = address(scratch, ZEROS_AT, PANEL), 0
-                    if width >= PANEL:
-                        target, target_stride = address(out.data, out_at, PANEL), out.row_stride
-                        if add.rows:
-                            addend, addend_stride = address(add.data, add_at, PANEL), add.row_stride
-                    tile = Tile(
-                        left=address(scratch, row * ROW_STRIDE, 1),
-                        right=address(right.words, panel, words * PANEL),
-                        out=target,
-                        add=addend,
-                        rows=rows,
-                        words=words,
-                        left_row_stride=row_stride,
-                        left_word_stride=word_stride,
-                        out_stride=target_stride,
-                        add_stride=addend_stride,
-                        ahead=right.panel_size + row // ROWS % LINES * 16,
-                    )
-                    _call_tile(precision.tile, (tile,))
-                    if width < PANEL:
-                        for i in range(rows):
-                            for j in range(0, width, LANES):
-                                value = load(scratch, EDGE_AT + i * PANEL + j)
-                                if add.rows:
-                                    value += load_some(add.data, add_at + i * add.row_stride + j, width - j)
-                                store_some(out.data, out_at + i * out.row_stride + j, width - j, value)
+            copied = Matrix(scratch, 0, height, words, row_stride, word_stride)
+            run_tiles(precision, copied, ROW_STRIDE, from_row(precision, right, k), out, add, top)
         add = out  # later blocks add to the sums so far

@@ -177,6 +177,10 @@ def _binary(emit: Callable[[Builder, Value, Value], Value]) -> Any:
 exp = _unary(_emit_exp)
 sqrt = _unary(lambda builder, x: emit_call(builder, f"llvm.sqrt.v{LANES}f32", FLOATS, [x]))
 maximum = _binary(_emit_maximum)
+where_at_least = ternary(
+    lambda builder, x, least, value: builder.select(builder.fcmp_ordered(">=", x, least), value, floats(0))
+)
+"""(x, least, value): `value` where x >= least, and else 0."""
 lane_sum = _unary(lambda builder, x: _emit_fold(builder, x, lambda builder, a, b: builder.fadd(a, b)), types.float32)
 lane_max = _unary(lambda builder, x: _emit_fold(builder, x, _emit_maximum), types.float32)
 

@@ -12,7 +12,17 @@ import numpy as np
 from w2vrnn.compute.arrays import Array, SoftmaxGradients
 from w2vrnn.compute.cpu.host import LANES
 from w2vrnn.compute.cpu.jit import kernel
-from w2vrnn.compute.cpu.product import BLOCK_ROWS, Flat, Matrix, Packed, Precision, from_row, multiply, pack
+from w2vrnn.compute.cpu.product import (
+    BLOCK_ROWS,
+    Flat,
+    Matrix,
+    Packed,
+    Precision,
+    from_column,
+    from_row,
+    multiply,
+    pack,
+)
 from w2vrnn.compute.cpu.simd import exp, lane_max, lane_sum, load, load_some, maximum, splat, store, store_some
 from w2vrnn.compute.cpu.strategies import Tiled
 from w2vrnn.compute.cpu.tile import PANEL
@@ -21,6 +31,7 @@ from w2vrnn.compute.memory import round_up
 from w2vrnn.compute.threads import run_parts, share
 
 ABSENT = -1e30
+UNPACKED = Packed(np.zeros(0, np.float32), 0, 0)
 BLOCK_WORDS = 256
 GRADIENT_ROWS = 256
 
@@ -46,6 +57,8 @@ class Blocks(NamedTuple):
     last: int
     packed: Flat
     scratch: Flat
+    all_packed: Packed
+    """The transposed weights, if they no longer change. Else it is empty, and each block is packed in its turn."""
 
 
 @kernel
@@ -77,7 +90,10 @@ def forward(precision: Precision, problem: Problem, work: Blocks, exponentials: 
     for block in range(work.first, work.last):
         word = block * width
         columns = min(width, words - word)
-        weights = pack(precision, Matrix(problem.weights, word * depth, depth, columns, 1, depth), work.packed)
+        if len(work.all_packed.words):
+            weights = from_column(work.all_packed, word)
+        else:
+            weights = pack(precision, Matrix(problem.weights, word * depth, depth, columns, 1, depth), work.packed)
         for top in range(0, tokens, BLOCK_ROWS):
             rows, place = min(BLOCK_ROWS, tokens - top), block * tokens + top
             features = Matrix(problem.features, top * depth, rows, depth, depth, 1)
@@ -134,7 +150,12 @@ def _combined(peaks: Array, sums: Array, target_logits: Array) -> tuple[Array, A
 
 
 def fused(
-    strategy: Tiled, workers: Workers, empty: Callable[..., Array], problem: Problem, gradients: SoftmaxGradients | None
+    strategy: Tiled,
+    workers: Workers,
+    empty: Callable[..., Array],
+    problem: Problem,
+    all_packed: Packed,
+    gradients: SoftmaxGradients | None,
 ) -> Array:
     (tokens, depth), words, precision = problem.features.shape, len(problem.weights), strategy.precision
     parts = workers.count_for(tokens * depth * words)
@@ -143,7 +164,9 @@ def fused(
     parts = min(parts, blocks)
     packed = empty(parts, max(strategy.packed_size(depth, width), strategy.packed_size(width, depth)))
     work = [
-        Blocks(tokens, depth, words, width, *share(blocks, part, parts), packed[part], workers.scratch[part])
+        Blocks(
+            tokens, depth, words, width, *share(blocks, part, parts), packed[part], workers.scratch[part], all_packed
+        )
         for part in range(parts)
     ]
     exponentials = [empty(blocks * tokens * width)] * parts if gradients else empty(parts, BLOCK_ROWS * width)

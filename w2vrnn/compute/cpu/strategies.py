@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from w2vrnn.compute.arrays import Array
-from w2vrnn.compute.cpu import host, product, tile
+from w2vrnn.compute.cpu import host, int8, int8_tile, product, tile
 from w2vrnn.compute.cpu.product import NOTHING, Matrix, Packed, Precision
 from w2vrnn.compute.cpu.workers import Workers, flat, grid
+from w2vrnn.compute.memory import aligned_zeros
 from w2vrnn.progress import log
 
 Allocate = Callable[[int], np.ndarray]
@@ -31,8 +32,9 @@ class Tiled:
     name: str
     values_per_word: int
     tile: Any
-    with_twin: Any = None
-    """For a tile of special instructions: a kernel that runs them beside their portable twin."""
+    agrees_with_twin: Callable[[], bool] = lambda: True
+    """For a tile of special instructions: runs them beside their portable twin."""
+    multiply_panels: Any = product.multiply_panels
 
     @cached_property
     def precision(self) -> Precision:
@@ -40,33 +42,28 @@ class Tiled:
             self.values_per_word,
             tile=tile.TILE.address(self.tile),
             pack=product.PACK.address(product.pack_panels),
-            multiply=product.MULTIPLY.address(product.multiply_panels),
+            multiply=product.MULTIPLY.address(self.multiply_panels),
         )
 
     @cached_property
     def _multiply(self) -> Callable[..., None]:
         """Without the search for its arguments' types, which takes longer than a small product."""
-        return product.multiply_panels.compile(product.MULTIPLY.types)
+        return self.multiply_panels.compile(product.MULTIPLY.types)
 
-    def agrees_with_twin(self) -> bool:
-        if self.with_twin is None:
-            return True
-        results = np.zeros((2, host.LANES), np.float32)
-        self.with_twin(np.sin(np.arange(5 * host.LANES, dtype=np.float32)), results.ravel())
-        return np.allclose(results[0], results[1], atol=1e-5)
+    def panel_size(self, depth: int) -> int:
+        return product.panel_size.py_func(self.precision, depth)
 
-    def packed_size(self, depth: int, columns: int) -> int:
-        return product.panel_count.py_func(columns, 1) * product.panel_size.py_func(self.precision, depth)
+    def packed_size(self, depth: int, columns: int, gates: int = 1) -> int:
+        return product.panel_count.py_func(columns // gates, gates) * self.panel_size(depth)
 
     def pack(self, workers: Workers, array: Array, allocate: Allocate, gates: int = 1) -> Packed:
-        precision, matrix = self.precision, as_matrix(array)
-        size = product.panel_size.py_func(precision, matrix.rows)
-        count = product.panel_count.py_func(matrix.columns // gates, gates)
-        packed = Packed(allocate(count * size), 0, size)
-        workers.spread(
-            lambda *panels: product.pack_panels(precision, matrix, gates, packed, *panels), count, array.size
-        )
+        matrix, size = as_matrix(array), self.panel_size(len(array))
+        packed = Packed(allocate(self.packed_size(matrix.rows, matrix.columns, gates)), 0, size)
+        workers.spread(partial(self._pack_panels, matrix, gates, packed), len(packed.words) // size, array.size)
         return packed
+
+    def _pack_panels(self, matrix: Matrix, gates: int, packed: Packed, first: int, last: int) -> None:
+        product.pack_panels(self.precision, matrix, gates, packed, first, last)
 
     def multiply(self, workers: Workers, left: Array, right: Packed, out: Array, add: Array) -> None:
         source, _, rows, depth, row_stride, depth_stride = as_matrix(left)
@@ -87,6 +84,25 @@ class Tiled:
         workers.call_each(self._multiply, calls)
 
 
+class Int8(Tiled):
+    """Only for trained weights, which Python packs once. Kernels cannot."""
+
+    @cached_property
+    def precision(self) -> Precision:
+        multiply = product.MULTIPLY.address(self.multiply_panels)
+        return Precision(self.values_per_word, tile=tile.TILE.address(self.tile), pack=0, multiply=multiply)
+
+    def panel_size(self, depth: int) -> int:
+        return int8.panel_size(depth)
+
+    def _pack_panels(self, matrix: Matrix, gates: int, packed: Packed, first: int, last: int) -> None:
+        float32 = Precision(1, 0, 0, 0)
+        floats = aligned_zeros(product.panel_size.py_func(float32, matrix.rows))
+        for panel in range(first, last):
+            product.pack_panels(float32, matrix, gates, Packed(floats, 0, 0), panel, panel + 1)
+            int8.quantize_panel(floats, matrix.rows, packed.words[panel * packed.panel_size :])
+
+
 class Blas:
     """NumPy's product, in float32 and on its own threads. Kernels cannot call it, so the time loop stays tiled."""
 
@@ -94,21 +110,19 @@ class Blas:
         return array
 
     def multiply(self, workers: Workers, left: Array, right: Array, out: Array, add: Array) -> None:
-        workers.call(_multiply_with_numpy, left, right, out, add)
-
-
-def _multiply_with_numpy(left: Array, right: Array, out: Array, add: Array) -> None:
-    if add is out:
-        out += left @ right
-        return
-    np.matmul(left, right, out=out)
-    if add is not None:
-        out += add
+        if add is out:
+            out += left @ right
+            return
+        np.matmul(left, right, out=out)
+        if add is not None:
+            out += add
 
 
 FLOAT32 = Tiled("float32", 1, tile.float32)
 PORTABLE_BFLOAT16 = Tiled("bfloat16", 2, tile.portable_bfloat16)
-AVX512_BFLOAT16 = Tiled("bfloat16", 2, tile.avx512_bfloat16, tile.avx512_bfloat16_and_twin)
+AVX512_BFLOAT16 = Tiled("bfloat16", 2, tile.avx512_bfloat16, tile.bfloat16_agrees_with_twin)
+PORTABLE_INT8 = Int8("int8", 4, int8_tile.portable, multiply_panels=int8.multiply_panels)
+NATIVE_INT8 = Int8("int8", 4, int8_tile.native, int8_tile.agrees_with_twin, int8.multiply_panels)
 BLAS = Blas()
 
 
@@ -126,5 +140,8 @@ def choose(precision: str) -> tuple[Tiled, Tiled | Blas]:
         precision = "bfloat16" if host.GAINS_FROM_BFLOAT16 else "float32"
     if precision == "float32":
         return FLOAT32, BLAS if host.GAINS_FROM_BLAS else FLOAT32
-    tiled = _checked(AVX512_BFLOAT16, PORTABLE_BFLOAT16) if host.HAS_BFLOAT16 else PORTABLE_BFLOAT16
+    if precision == "int8":
+        tiled = _checked(NATIVE_INT8, PORTABLE_INT8)
+    else:
+        tiled = _checked(AVX512_BFLOAT16, PORTABLE_BFLOAT16) if host.HAS_BFLOAT16 else PORTABLE_BFLOAT16
     return tiled, tiled

@@ -1,8 +1,9 @@
 """The intrinsics under the matrix product: the register tile, bfloat16 pairs and a transpose.
 
-A *word* is 32 bits of an operand along the summed axis: one float32, or two neighbouring bfloat16 values.
+A *word* is 32 bits of an operand along the summed axis: one float32, two neighbouring bfloat16 values, or four int8.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -65,13 +66,19 @@ _bfloat16_leaf, _bfloat16_twin = simd.ternary(_avx512_bfloat16), simd.ternary(_p
 
 
 @kernel
-def avx512_bfloat16_and_twin(values: np.ndarray, out: np.ndarray) -> None:
+def _both_bfloat16_leaves(values: np.ndarray, out: np.ndarray) -> None:
     """From five vectors, makes what should be the same vector twice."""
     total = load(values, 0)
     x = pair_across(load(values, LANES), load(values, 2 * LANES))
     w = pair_across(load(values, 3 * LANES), load(values, 4 * LANES))
     store(out, 0, _bfloat16_leaf(total, x, w))
     store(out, LANES, _bfloat16_twin(total, x, w))
+
+
+def bfloat16_agrees_with_twin() -> bool:
+    results = np.zeros((2, LANES), np.float32)
+    _both_bfloat16_leaves(np.sin(np.arange(5 * LANES, dtype=np.float32)), results.ravel())
+    return np.allclose(results[0], results[1], atol=1e-5)
 
 
 class Tile(NamedTuple):
@@ -97,7 +104,15 @@ class Tile(NamedTuple):
 TILE = Signature(Tile._make([0] * len(Tile._fields)))
 
 
-def _emit_tile(builder: Builder, leaf: Leaf, rows: int, tile: Any) -> None:
+Finish = Callable[[Builder, list[Value], Value, Value], Value]
+"""Makes floats of a vector's partial sums, given where its row starts in `left` and its columns in `right`."""
+
+
+def _add_floats(builder: Builder, sums: list[Value], row: Value, columns: Value) -> Value:
+    return functools.reduce(builder.fadd, sums)
+
+
+def _emit_tile(builder: Builder, leaf: Leaf, finish: Finish, rows: int, tile: Any) -> None:
     left, right, out, add = (builder.inttoptr(number, ir.FloatType().as_pointer()) for number in tile[:4])
     words = tile.words
 
@@ -134,13 +149,13 @@ def _emit_tile(builder: Builder, leaf: Leaf, rows: int, tile: Any) -> None:
         step(loop.index, sets[0])
     for row in range(rows):
         for v in range(VECTORS):
-            total = simd.emit_load(builder, at(add, row, tile.add_stride, v * LANES))
-            for sums in sets:
-                total = builder.fadd(total, builder.load(sums[row][v]))
+            partial_sums = [builder.load(sums[row][v]) for sums in sets]
+            total = finish(builder, partial_sums, at(left, row, tile.left_row_stride), at(right, v, LANES))
+            total = builder.fadd(total, simd.emit_load(builder, at(add, row, tile.add_stride, v * LANES)))
             simd.emit_store(builder, total, at(out, row, tile.out_stride, v * LANES))
 
 
-def _tiles(leaf: Leaf) -> Any:
+def tiles(leaf: Leaf, finish: Finish = _add_floats) -> Any:
     """An intrinsic with a loop of its own for each number of rows."""
 
     def emit(context: Any, builder: Builder, signature: Any, values: Any) -> None:
@@ -151,16 +166,16 @@ def _tiles(leaf: Leaf) -> Any:
             block = builder.append_basic_block()
             choice.add_case(rows, block)
             builder.position_at_end(block)
-            _emit_tile(builder, leaf, rows, tile)
+            _emit_tile(builder, leaf, finish, rows, tile)
             builder.branch(done)
         builder.position_at_end(done)
 
     return intrinsic(lambda typing, tile: (types.void(tile), emit))
 
 
-_float32_tiles = _tiles(_float32)
-_portable_bfloat16_tiles = _tiles(_portable_bfloat16)
-_avx512_bfloat16_tiles = _tiles(_avx512_bfloat16)
+_float32_tiles = tiles(_float32)
+_portable_bfloat16_tiles = tiles(_portable_bfloat16)
+_avx512_bfloat16_tiles = tiles(_avx512_bfloat16)
 
 
 @kernel

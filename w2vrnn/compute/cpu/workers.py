@@ -2,10 +2,9 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
 from w2vrnn.compute.arrays import Array
@@ -39,7 +38,7 @@ class Share(NamedTuple):
     group_size: int
 
 
-def _aligned_share(total: int, unit: int, part: int, parts: int) -> tuple[int, int]:
+def aligned_share(total: int, unit: int, part: int, parts: int) -> tuple[int, int]:
     first, last = share(-(-total // unit), part, parts)
     return first * unit, min(last * unit, total)
 
@@ -59,18 +58,17 @@ def grid(rows: int, columns: int, threads: int, row_cost: int, least_columns: in
     most = max(min(panels, columns // least_columns), 1)
     down, across = min(((n, min(threads // n, most)) for n in range(1, min(threads, rows) + 1)), key=cost)
     return [
-        Share(*share(rows, i, down), *_aligned_share(columns, PANEL, j, across), i, across)
+        Share(*share(rows, i, down), *aligned_share(columns, PANEL, j, across), i, across)
         for i, j in itertools.product(range(down), range(across))
     ]
 
 
 class Workers:
-    """Some threads, each with scratch memory for products. While there is a `tape`, `call` records on it."""
+    """Some threads, each with scratch memory for products."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.scratch = [aligned_zeros(SCRATCH_SIZE) for _ in range(threads)]
-        self.tape: list[Callable[[], Any]] | None = None
 
     def count_for(self, work: int, per_thread: int = PRODUCTS_PER_THREAD) -> int:
         return max(min(self.threads, work // per_thread), 1)
@@ -78,20 +76,10 @@ class Workers:
     def spread(self, work: Callable[[int, int], Any], count: int, elements: int, unit: int = 1) -> list[Any]:
         """Calls work(first, last) on shares of range(count)."""
         parts = min(self.count_for(elements, ELEMENTS_PER_THREAD), -(-count // unit)) or 1
-        return run_parts(lambda part: work(*_aligned_share(count, unit, part, parts)), parts)
-
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        if self.tape is not None:
-            self.tape.append(partial(function, *arguments))
-        return function(*arguments)
+        return run_parts(lambda part: work(*aligned_share(count, unit, part, parts)), parts)
 
     def call_each(
         self, kernel: Any, calls: Sequence[tuple[Any, ...]], abort: Callable[[], None] = lambda: None
-    ) -> None:
+    ) -> list[Any]:
         """Runs `kernel` on each tuple of arguments, a thread to each."""
-        if self.tape is not None and hasattr(kernel, "compile"):  # a replay need not find the types again
-            kernel = kernel.compile(tuple(map(numba.typeof, calls[0])))
-        if len(calls) == 1:
-            self.call(kernel, *calls[0])
-        else:
-            self.call(run_parts, lambda part: kernel(*calls[part]), len(calls), abort)
+        return run_parts(lambda part: kernel(*calls[part]), len(calls), abort)
