@@ -7,6 +7,7 @@ does not depend on them. Our side is the command on real lines, less the same co
 
 import argparse
 import itertools
+import logging
 import statistics
 import tempfile
 import time
@@ -20,7 +21,7 @@ import w2vrnn
 from w2vrnn.compute.threads import available_cores
 from w2vrnn.text import datasets
 
-SECONDS = 1.5  # that a run should take, roughly
+SECONDS = 1  # that a run should take, roughly
 PRODUCTS_A_SECOND = {"sample": 1e11, "score": 4e11}
 
 
@@ -54,11 +55,13 @@ def trained(shape, output):
     return lines, result.model.codec
 
 
-def less_start_up(rounds, ours, idle, peers):
-    """Our median seconds beyond the `idle` command's; and the fastest of the peers, with its seconds."""
-    programs = [partial(processes.ours, *ours), partial(processes.ours, *idle), *peers.values()]
-    busy, start_up, *others = race(rounds, *programs)
-    return busy - start_up, *min(zip(others, peers))
+def less_start_up(rounds, ours, idle, peers, amount):
+    """Our median seconds beyond the `idle` command's; and the seconds and the name of the fastest peer."""
+    name = min(zip(race(1, *(partial(run, amount // 8) for run in peers.values())), peers))[1]
+    busy, start_up, peer = race(
+        rounds, partial(processes.ours, *ours), partial(processes.ours, *idle), partial(peers[name], amount)
+    )
+    return busy - start_up, peer, name
 
 
 def recurrent(shape, rounds, folder):
@@ -71,9 +74,9 @@ def recurrent(shape, rounds, folder):
 
     tokens = int(SECONDS * PRODUCTS_A_SECOND["sample"] / products)
     peers = runtimes.samplers(words, width, layers, available_cores(), folder)
-    peers = {name: partial(run, tokens // 4) for name, run in peers.items() if "int8" in name}
+    peers = {name: run for name, run in peers.items() if "int8" in name}
     command = "sample", "-m", model, "--length"
-    ours, peer, name = less_start_up(rounds, (*command, tokens), (*command, 1), peers)
+    ours, peer, name = less_start_up(rounds, (*command, tokens), (*command, 1), peers, tokens // 4)
     report(f"{shape} sample", tokens, ours, 4 * peer, 2, *name)
 
     chosen, tokens = [], 0
@@ -85,9 +88,9 @@ def recurrent(shape, rounds, folder):
     line.write_text(lines[0] + "\n", "utf-8")
     scorers, peer_tokens = runtimes.scorers(words, width, layers, available_cores(), folder), tokens // 2048 * 1024
     for precision, target in ("int8", 1.5), ("float32", 1):
-        peers = {name: partial(run, peer_tokens) for name, run in scorers.items() if precision in name}
+        peers = {name: run for name, run in scorers.items() if precision in name}
         command = "score", "-m", model, "--precision", precision
-        ours, peer, name = less_start_up(rounds, (*command, text), (*command, line), peers)
+        ours, peer, name = less_start_up(rounds, (*command, text), (*command, line), peers, peer_tokens)
         report(f"{shape} score {precision}", tokens, ours, peer * tokens / peer_tokens, target, *name)
 
 
@@ -144,6 +147,7 @@ def memory(rounds, folder):
 
 
 def main():
+    logging.disable(logging.WARNING)
     cases = {"ngram-large": ngram_large, "memory": memory, "process": short_sample, "ngram": ngram}
     cases |= {shape: partial(recurrent, shape) for shape in ("small", "medium", "char", "odd", "batch-1")}
     parser = argparse.ArgumentParser(description=__doc__)

@@ -37,7 +37,7 @@ def answers(path):
         model = w2vrnn.load(path)
         return model.translate(TEXTS) + model.translate(TEXTS, 2), model.attention(TEXTS[0])[2].ravel().tolist()
     model = w2vrnn.load(path)
-    text = w2vrnn.sample(model, prompt="the", temperature=0, length=6)
+    text = w2vrnn.sample(model, prompt="the", temperature=0, length=6, precision="float32")
     return [text], [line.log10_prob for line in w2vrnn.score(model, TEXTS, unknown_penalty=7)]
 
 

@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 
 import w2vrnn
-from w2vrnn.compute.cpu import ahead, jit, recurrence, rowwise, softmax, strategies, tile
+from w2vrnn.compute.cpu import ahead, jit, recurrence, rowwise, softmax, strategies, tile, token_loop
 from w2vrnn.nn.cells import CELLS
 from w2vrnn.nn.update_rules import RULES
 
@@ -42,15 +42,16 @@ def test_without_numbas_private_names_its_public_cache_serves(monkeypatch, tmp_p
     assert list((tmp_path / "kernels").rglob("*.nbi"))
 
 
-def test_the_kernels_compiled_ahead_are_those_that_training_uses():
+def test_the_kernels_compiled_ahead_are_those_that_training_and_sampling_use():
     def signatures():
-        kernels = [each for module in (recurrence, rowwise, softmax) for each in vars(module).values()]
+        kernels = [each for module in (recurrence, rowwise, softmax, token_loop) for each in vars(module).values()]
         return {(each.__name__, kinds) for each in kernels if hasattr(each, "py_func") for kinds in each.signatures}
 
     with mock.patch.object(strategies.host, "GAINS_FROM_BLAS", False):
         lines = [f"w{n} w{n + 1} w{n % 7}" for n in range(200)]
-        w2vrnn.train_lm(lines, hidden=8, max_steps=5, softmax="sampled", noise_words=5, threads=1)
+        w2vrnn.sample(w2vrnn.train_lm(lines, hidden=8, max_steps=5, softmax="sampled", noise_words=5, threads=1).model)
         used = signatures()
-        ahead.compile_training_kernels(CELLS["lstm"], RULES["adam"], "auto")
+        ahead.training(CELLS["lstm"], RULES["adam"], "auto")
+        ahead.sampling()
     assert len(used) > 8
     assert signatures() == used

@@ -3,9 +3,9 @@
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from typing import Any
 
 from w2vrnn.compute.arrays import ArrayOps
-from w2vrnn.compute.formulas import Cell, UpdateRule
 from w2vrnn.compute.threads import thread_count
 from w2vrnn.compute.unrolled import FastOps
 from w2vrnn.errors import SettingsError
@@ -49,12 +49,10 @@ def gains_from_int8(ops: ArrayOps) -> bool:
     return ops.device == "cpu" and host.INT8 != "portable"
 
 
-def compiling_ahead(
-    run: RunSettings, cell: type[Cell], rule: UpdateRule, precision: str
-) -> AbstractContextManager[None]:
-    """The block in which a recurrent network is trained. In a first run, a spare core compiles kernels for it."""
-    if run.device != "cpu" or thread_count(run.threads) == 1 or getattr(sys, "frozen", False):
+def compiling_ahead(device: str, threads: int | None, job: str, *arguments: Any) -> AbstractContextManager[None]:
+    """The block in which one of `ahead.JOBS` starts. In a first run, a spare core compiles kernels for it."""
+    if device != "cpu" or thread_count(threads) == 1 or getattr(sys, "frozen", False):
         return nullcontext()
     from w2vrnn.compute.cpu import ahead
 
-    return ahead.compiling(cell, rule, precision)
+    return ahead.compiling(job, *arguments)

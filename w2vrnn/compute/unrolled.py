@@ -20,6 +20,9 @@ Stage = Callable[[int, int], None]
 
 
 class FastOps(ArrayOps, ABC):
+    keeps_saved = True
+    """Whether the time loop stores what a backward pass needs."""
+
     def __init__(self, dtype: type, frozen: bool) -> None:
         super().__init__(dtype, frozen)
         self._packed_weights: dict[Any, Any] = {}
@@ -119,7 +122,7 @@ class Unrolled:
         self.gate_inputs = ops.empty(steps, batch, len(cell.gates) * width)  # the time loop adds the bias
         self.states = ops.empty(len(cell.state), steps + 1, batch, width)  # the state that enters each step
         self.outputs = ops.empty(steps, batch, width)
-        self.saved = ops.empty(steps, batch, len(cell.saved) * width)
+        self.saved = ops.empty(steps, batch, len(cell.saved) * width if ops.keeps_saved else 0)
         self.private: dict[str, Any] = {}  # for the back end
 
     def _drop(self, source: Array, target: Array, span: slice) -> None:

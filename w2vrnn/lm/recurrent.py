@@ -1,5 +1,6 @@
 """A recurrent language model in use: its file, its exact losses, and its next-token logits."""
 
+import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -8,7 +9,7 @@ import numpy as np
 
 from w2vrnn.compute.arrays import Array, ArrayOps, Inputs, Step
 from w2vrnn.compute.backends import for_use, gains_from_int8
-from w2vrnn.compute.threads import per_thread
+from w2vrnn.compute.threads import per_thread, run_parts, share
 from w2vrnn.compute.unrolled import FastOps
 from w2vrnn.lm.network import LanguageConfig, LanguageNetwork
 from w2vrnn.nn.decoding import Rules
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from w2vrnn.compute.cpu.token_loop import TokenLoop
 
 TOKENS_PER_PASS, MOST_STREAMS, LINES_WINDOW = 1024, 32, 1 << 16
+LEAST_LINES_FOR_A_THREAD, STREAMS_FOR_A_THREAD = 48, 24
 PRODUCTS_AT_ONCE = 2_000_000_000  # in one call of the token loop: some hundredths of a second, and then Ctrl-C is seen
 FIRST_STRETCH, MOST_IN_A_STRETCH = 32, 4096  # tokens
 
@@ -31,6 +33,24 @@ FIRST_STRETCH, MOST_IN_A_STRETCH = 32, 4096  # tokens
 def carry_mask(targets: np.ndarray, independent_lines: bool) -> np.ndarray:
     """1 where the state after predicting a target passes to the next step, and 0 where that starts afresh."""
     return (targets != EOS).astype(np.float32) if independent_lines else np.ones(targets.shape, np.float32)
+
+
+def _token_loop(network: LanguageNetwork, ops: Any) -> "TokenLoop | None":
+    """The CPU's compiled form of a network whose weights no longer change."""
+    if not (isinstance(ops, FastOps) and ops.frozen and ops.device == "cpu"):
+        return None
+    from w2vrnn.compute.cpu.token_loop import TokenLoop
+
+    make = partial(
+        TokenLoop,
+        cast("CpuOps", ops),
+        embedding=network.embedding.table.value,
+        layers=network.stack.layers,
+        projection=network.projection.weights.value if network.projection else None,
+        output=network.softmax.weights.value,
+        bias=network.softmax.bias.value,
+    )
+    return ops.made_once(network, make)
 
 
 class _Workspace:
@@ -95,10 +115,15 @@ class RecurrentModel(LanguageModel):
         self.codec, self.network, self.ops, self.details = codec, network, ops, details
         self.asked_precision = precision or "auto"
         self.independent_lines = network.config.independent_lines
+        self._reset_token = EOS if self.independent_lines else -1
 
     @per_thread
     def _workspace(self) -> _Workspace:
         return _Workspace(self.network, self.ops.workspace)
+
+    @property
+    def _cpu(self) -> "CpuOps":
+        return cast("CpuOps", self.ops.workspace)
 
     @classmethod
     def restore(cls, file: ModelFile, use: UseSettings) -> "RecurrentModel":
@@ -114,6 +139,7 @@ class RecurrentModel(LanguageModel):
         return RecurrentModel(self.codec, self.network, ops, self.details, precision)
 
     def for_sampling(self) -> "RecurrentModel":
+        """In int8, unless a precision was asked for."""
         if self.asked_precision == "auto" and gains_from_int8(self.ops):
             return self.used_with(UseSettings(precision="int8"))
         return self
@@ -126,54 +152,35 @@ class RecurrentModel(LanguageModel):
     def start(self, count: int) -> Array:
         return self.network.stack.zero_state(self.ops, count)
 
-    def _token_loop(self) -> "TokenLoop | None":
-        """The CPU's compiled form of the network, for weights that no longer change."""
-        if not (self.ops.frozen and self.ops.device == "cpu" and isinstance(self.ops, FastOps)):
-            return None
-        from w2vrnn.compute.cpu.token_loop import TokenLoop
-
-        network, ops = self.network, cast("CpuOps", self.ops)
-        make = partial(
-            TokenLoop,
-            ops,
-            embedding=network.embedding.table.value,
-            layers=network.stack.layers,
-            projection=network.projection.weights.value if network.projection else None,
-            output=network.softmax.weights.value,
-            output_bias=network.softmax.bias.value,
-            reset_token=EOS if self.independent_lines else -1,
-        )
-        return ops.made_once(network, make)
-
     def stretches(
         self, state: Array, logits: np.ndarray, settings: DecodingSettings, rules: Rules, rng: np.random.Generator
     ) -> Iterator[np.ndarray]:
         """Stretches start short, since a line may end soon. They grow to a length that still streams smoothly."""
-        if not (loop := self._token_loop()):
+        if not (loop := _token_loop(self.network, self.ops.workspace)):
             yield from super().stretches(state, logits, settings, rules, rng)
             return
         count = len(logits)
         choices = loop.choices(
             count,
             rules.banned,
-            rules.end,
-            settings.repetition_penalty,
-            settings.temperature,
-            settings.top_k or 0,
-            settings.top_p,
+            penalty=settings.repetition_penalty,
+            unpenalized=rules.end,
+            temperature=settings.temperature,
+            top_k=settings.top_k or 0,
+            top_p=settings.top_p,
         )
         longest = max(PRODUCTS_AT_ONCE // (count * loop.products), 1)
         done = 0
         while done < rules.length:
             steps = min(max(done, FIRST_STRETCH), longest, MOST_IN_A_STRETCH, rules.length - done)
-            yield loop.write(state, logits, choices, rng.random((steps, count)))
+            yield loop.write(self._cpu, state, logits, self._reset_token, choices, rng.random((steps, count)))
             done += steps
 
     def advance(self, state: Array, ids: np.ndarray) -> np.ndarray:
-        if loop := self._token_loop():
+        if loop := _token_loop(self.network, self.ops.workspace):
             steps = max(PRODUCTS_AT_ONCE // (ids.shape[1] * loop.products), 1)
             for start in range(0, len(ids), steps):
-                logits = loop.read(state, ids[start : start + steps])
+                logits = loop.logits(self._cpu, state, ids[start : start + steps], self._reset_token)
             return logits
         for start in range(0, len(ids), TOKENS_PER_PASS):
             part = ids[start : start + TOKENS_PER_PASS]
@@ -191,6 +198,12 @@ class RecurrentModel(LanguageModel):
         self, ids: np.ndarray, cuts: np.ndarray, independent_lines: bool, as_unknown: np.ndarray | None = None
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Runs the stretches between `cuts` side by side, each from a fresh state. Yields places and their losses."""
+        step = self._workspace.losses if as_unknown is None else self._workspace.merged_losses(as_unknown)
+        return self._passes(ids, cuts, independent_lines, step)
+
+    def _passes(
+        self, ids: np.ndarray, cuts: np.ndarray, independent_lines: bool, step: Callable[[Array, Inputs], np.ndarray]
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         order = np.argsort(-np.diff(cuts), kind="stable")
         starts, stops = cuts[:-1][order], cuts[1:][order]
         state = self.start(len(starts))
@@ -203,10 +216,37 @@ class RecurrentModel(LanguageModel):
                 "targets": targets,
                 "carry": carry_mask(targets, independent_lines),
             }
-            step = self._workspace.losses if as_unknown is None else self._workspace.merged_losses(as_unknown)
             losses = step(state[:, :, :streams], inputs).reshape(places.shape)
             starts = starts + len(places)
             yield places[places < stops], losses[places < stops]
+
+    def _line_losses(self, ids: np.ndarray, ends: np.ndarray, as_unknown: np.ndarray | None) -> np.ndarray:
+        """Of whole lines, which end at `ends`. With enough of them, each thread scores its own, start to finish."""
+        result, threads, aborted = np.empty(len(ids), np.float32), self.ops.threads, threading.Event()
+        has_enough = as_unknown is None and len(ends) >= LEAST_LINES_FOR_A_THREAD * threads
+        loop = _token_loop(self.network, self.ops.workspace) if has_enough else None
+        streams = min(max(len(ends) // 4, 1), MOST_STREAMS if loop is None else STREAMS_FOR_A_THREAD * threads)
+        cuts = np.concatenate([[0], ends[np.searchsorted(ends, np.arange(1, streams + 1) * len(ids) // streams)]])
+        if loop is None:
+            for places, losses in self.stream_losses(ids, np.unique(cuts), True, as_unknown):
+                result[places] = losses
+            return result
+
+        def step(state: Array, inputs: Inputs) -> np.ndarray:
+            ops = cast("CpuOps", self.ops).alone
+            with ops.scratch():
+                features = loop.features(ops, state, inputs["ids"], reset_token=EOS)
+                return self.network.softmax.losses(ops, features, inputs["targets"].ravel())
+
+        def score(part: int) -> None:
+            first, last = share(streams, part, threads)
+            for places, losses in self._passes(ids, np.unique(cuts[first : last + 1]), True, step):
+                result[places] = losses
+                if aborted.is_set():
+                    break
+
+        run_parts(score, threads, aborted.set)
+        return result
 
     def losses(
         self, ids: np.ndarray, independent_lines: bool = False, as_unknown: np.ndarray | None = None
@@ -214,14 +254,8 @@ class RecurrentModel(LanguageModel):
         independent_lines = independent_lines or self.independent_lines
         start = 0
         while independent_lines and len(ends := np.flatnonzero(ids[start : start + LINES_WINDOW] == EOS) + 1):
-            window = ids[start : start + ends[-1]]
-            streams = min(max(len(ends) // 4, 1), MOST_STREAMS)
-            cuts = ends[np.searchsorted(ends, np.arange(1, streams + 1) * len(window) // streams)]
-            result = np.empty(len(window), np.float32)
-            for places, losses in self.stream_losses(window, np.unique([0, *cuts]), True, as_unknown):
-                result[places] = losses
-            start += len(window)
-            yield result
+            yield self._line_losses(ids[start : start + ends[-1]], ends, as_unknown)
+            start += ends[-1]
         if start < len(ids):  # running text, or a line too long for a window
             for _, losses in self.stream_losses(
                 ids[start:], np.array([0, len(ids) - start]), independent_lines, as_unknown

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from w2vrnn.compute.backends import compiling_ahead
 from w2vrnn.errors import SettingsError
 from w2vrnn.lm.loading import as_models
 from w2vrnn.lm.recurrent import RecurrentModel
@@ -129,7 +130,11 @@ def write(model: LanguageModel, settings: SamplingSettings, search: DecodingSett
 
 def _streams(model: LanguageModel | FilePath, arguments: Mapping[str, Any]) -> list[Iterator[str]]:
     settings, search = SamplingSettings.take(arguments), DecodingSettings.take(arguments)
-    return write(as_models(model, None, UseSettings.take(arguments))[0].for_sampling(), settings, search)
+    model, _ = as_models(model, None, UseSettings.take(arguments))
+    if not isinstance(model, RecurrentModel):
+        return write(model, settings, search)
+    with compiling_ahead(model.ops.device, model.ops.threads, "sampling"):
+        return write(model.for_sampling(), settings, search)
 
 
 @documented(SamplingSettings, DecodingSettings, UseSettings)

@@ -189,7 +189,7 @@ def train_lm(
     with (
         joined(distributed) as ranks,
         outputs.claimed_for_model(None if ranks.rank else output, inputs),
-        compiling_ahead(run, CELLS[cell or DEFAULT_CELL], RULES[optimizer], precision),
+        compiling_ahead(device, run.threads, "training", CELLS[cell or DEFAULT_CELL], RULES[optimizer], precision),
     ):
         run = ranks.fitted(run)
         checkpoints = Checkpoints(output, saving, ranks)

@@ -35,10 +35,6 @@ class LanguageModel(Model, Stepper):
     def used_with(self, use: UseSettings) -> "LanguageModel":
         """The same weights, on the threads and in the precision that `use` names."""
 
-    def for_sampling(self) -> "LanguageModel":
-        """The same model in its fastest precision, unless one was asked for."""
-        return self
-
     @abstractmethod
     def losses(
         self, ids: np.ndarray, independent_lines: bool = False, as_unknown: np.ndarray | None = None

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from w2vrnn.compute.cpu.host import LANES
-from w2vrnn.compute.cpu.jit import helper, inline
-from w2vrnn.compute.cpu.product import Flat
+from w2vrnn.compute.cpu.jit import Signature, helper, inline, kernel
+from w2vrnn.compute.cpu.product import NOTHING, Flat
 from w2vrnn.compute.cpu.simd import exp, lane_max, lane_sum, load, maximum, splat, store, where_at_least
 
 BLOCK = 4 * LANES  # rows of logits are padded to a multiple of this, with banned tokens
@@ -31,7 +31,11 @@ class Choices(NamedTuple):
     top_p: float
 
 
-@inline
+NO_CHOICES = Choices(NOTHING.data, np.zeros((0, 0), np.float32), 1.0, 0, 1.0, 0, 1.0)
+DRAW = Signature(NOTHING.data, 0, NO_CHOICES, 0.0, NOTHING.data, np.zeros(0, np.int32))
+
+
+@helper
 def _highest(values: Flat) -> float:
     highest = splat(-3e38)
     for at in range(0, len(values), BLOCK):
@@ -70,7 +74,7 @@ def _keep_heaviest(weights: Flat, goal: float, by_count: bool) -> None:
     heavier = 0.0
     while high - low > 1:
         middle = (low + high) // 2
-        measure = _measure(weights, 0, len(weights), _as_float(middle), by_count)
+        measure = _measure(weights, 0, len(weights), np.float64(_as_float(middle)), by_count)
         if measure >= goal:
             low = middle
         else:
@@ -87,7 +91,7 @@ def _keep_heaviest(weights: Flat, goal: float, by_count: bool) -> None:
                     heavier += 1 if by_count else least
 
 
-@inline
+@helper
 def _pick(weights: Flat, uniform: float) -> int:
     """The token at which the running sum passes that share of the whole."""
     remaining = uniform * _measure(weights, 0, len(weights), 0.0, False)
@@ -111,9 +115,9 @@ def _pick(weights: Flat, uniform: float) -> int:
     return chosen
 
 
-@helper
-def draw(logits: Flat, text: int, choices: Choices, uniform: float, weights: Flat) -> int:
-    """The next token of one text. `weights` is working memory."""
+@kernel
+def draw(logits: Flat, text: int, choices: Choices, uniform: float, weights: Flat, tokens: np.ndarray) -> None:
+    """Sets the next token of one text. `weights` is working memory."""
     size = len(weights)
     for at in range(0, size, LANES):
         store(weights, at, load(logits, at) + load(choices.bans, at))
@@ -144,4 +148,4 @@ def draw(logits: Flat, text: int, choices: Choices, uniform: float, weights: Fla
     token = _pick(weights, uniform)
     if len(choices.factors) and token != choices.unpenalized:
         choices.factors[text, token] = choices.penalty
-    return token
+    tokens[text] = token

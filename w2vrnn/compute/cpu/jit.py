@@ -167,8 +167,9 @@ class Signature:
         self.call = intrinsic(lambda typing, address, arguments: (types.none(types.intp, types.Tuple(kinds)), emit))
         """In a kernel: call(address, arguments)."""
 
-    def address(self, function: Any) -> int:
-        """Of a kernel that returns nothing."""
-        function.compile(self.types)
-        compiled = function.overloads[self.types]
+    def address(self, function: Any, tag: Any = None) -> int:
+        """Of a kernel that returns nothing. A `tag` holds nothing at run time, so callers pass None in its place."""
+        kinds = self.types if tag is None else (numba.typeof(tag), *self.types[1:])
+        function.compile(kinds)
+        compiled = function.overloads[kinds]
         return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))

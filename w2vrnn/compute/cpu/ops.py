@@ -14,6 +14,7 @@ from w2vrnn.compute.cpu.tags import tag
 from w2vrnn.compute.cpu.workers import Workers, flat
 from w2vrnn.compute.formulas import UpdateRule
 from w2vrnn.compute.memory import aligned_zeros
+from w2vrnn.compute.threads import per_thread
 from w2vrnn.compute.unrolled import FastOps, Packed, Unrolled
 
 SOFTMAX_ELEMENTS = 1 << 26
@@ -26,12 +27,20 @@ class CpuOps(FastOps):
         super().__init__(np.float32, frozen)
         self.tiled, self.products = strategies.choose(precision)
         self.threads, self.precision, self.workers = threads, self.tiled.name, Workers(threads)
+        self.keeps_saved = not frozen
         self._blocks: list[np.ndarray] = []
         self._used: int | None = None  # how many of the blocks; None outside `scratch`
 
     def like(self, frozen: bool) -> "CpuOps":
         is_quantized = self.precision == "int8"  # which only weights that are frozen can be
         return CpuOps(self.threads, "float32" if is_quantized and not frozen else self.precision, frozen)
+
+    @per_thread
+    def alone(self) -> "CpuOps":
+        """`workspace`, for a thread that is to use no others."""
+        other = CpuOps(1, self.precision, self.frozen)
+        other._packed_weights = self._packed_weights
+        return other
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Working memory is not copied, and weights are packed again where the copy is used."""

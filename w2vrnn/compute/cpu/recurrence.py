@@ -13,8 +13,8 @@ from numba.extending import intrinsic
 from w2vrnn.compute.cpu import barrier, simd
 from w2vrnn.compute.cpu.barrier import meet
 from w2vrnn.compute.cpu.host import LANES
-from w2vrnn.compute.cpu.jit import cgutils, inline, kernel
-from w2vrnn.compute.cpu.product import Flat, Matrix, Packed, Precision, from_column, multiply
+from w2vrnn.compute.cpu.jit import Signature, cgutils, inline, kernel
+from w2vrnn.compute.cpu.product import NOTHING, Flat, Matrix, Packed, Precision, from_column, multiply
 from w2vrnn.compute.cpu.simd import Builder, Value, load_some, store_some, vector
 from w2vrnn.compute.cpu.tags import Tag, compiled_for_tag, tag
 from w2vrnn.compute.cpu.tile import PANEL, ROWS
@@ -119,6 +119,10 @@ class Gradients(NamedTuple):
     state: Flat
 
 
+EMPTY_LOOP = Loop._make([Packed(NOTHING.data, 0, 0), *[NOTHING.data] * 7, 0, 1, 1, 0, 0, barrier.new_counters(1)])
+FORWARD = Signature(None, Precision(0, 0, 0, 0), EMPTY_LOOP, Share(0, 0, 0, 0, 0, 1), NOTHING.data, NOTHING.data)
+
+
 @kernel
 def run_forward(cell: Tag, precision: Precision, loop: Loop, share: Share, scratch: Flat, sums: Flat) -> None:
     gate_names, state_names, saved_names, extra_names = _names(cell, ())
@@ -142,7 +146,8 @@ def run_forward(cell: Tag, precision: Precision, loop: Loop, share: Share, scrat
                 new, saved = _cell_forward(cell, (x, r, state, extra))
                 store_some(loop.outputs, at, count, new[0])
                 _scatter(_scaled(new, loop.carry[token]), loop.states, at + batch * width, plane, count)
-                _scatter(saved, loop.saved, token * len(saved_names) * width + unit, width, count)
+                if len(loop.saved):  # for a backward pass
+                    _scatter(saved, loop.saved, token * len(saved_names) * width + unit, width, count)
         meet(loop.counters, share.group, share.group_size)
 
 

@@ -32,7 +32,8 @@ from w2vrnn.compute.threads import run_parts, share
 
 ABSENT = -1e30
 UNPACKED = Packed(np.zeros(0, np.float32), 0, 0)
-BLOCK_WORDS = 256
+BLOCK_WORDS, MOST_BLOCK_WORDS = 256, 1024
+PACKED_BLOCK = 1 << 16  # floats
 GRADIENT_ROWS = 256
 
 
@@ -159,7 +160,12 @@ def fused(
 ) -> Array:
     (tokens, depth), words, precision = problem.features.shape, len(problem.weights), strategy.precision
     parts = workers.count_for(tokens * depth * words)
-    width = round_up(-(-words // round_up(-(-words // BLOCK_WORDS), parts)), PANEL)
+    most_words = BLOCK_WORDS
+    if len(
+        all_packed.words
+    ):  # the features are prepared anew for each block, so blocks are as wide as the cache allows
+        most_words = min(max(PACKED_BLOCK // all_packed.panel_size * PANEL, BLOCK_WORDS), MOST_BLOCK_WORDS)
+    width = round_up(-(-words // round_up(-(-words // most_words), parts)), PANEL)
     blocks = -(-words // width)
     parts = min(parts, blocks)
     packed = empty(parts, max(strategy.packed_size(depth, width), strategy.packed_size(width, depth)))
