@@ -30,7 +30,7 @@ def main(folder):
     plays = files("tinyshakespeare", "train")[0].read_text("utf-8").splitlines()[-3000:]  # held out in training
     texts = {"ptb": files("ptb", "test")[0], "tinyshakespeare": plays, "nsmc": [row[1] for row in reviews[:5000]]}
     for name, text in texts.items():
-        model = trained(Path(folder, name), w2vrnn.train_lm, dataset=name, time_limit="90s")
+        model = trained(Path(folder, name), w2vrnn.train_lm, dataset=name, test=text, time_limit="90s")
         compare(f"{name} perplexity", lambda each, m=model, t=text: w2vrnn.perplexity(m, t, precision=each).perplexity)
 
     model = trained(Path(folder, "classifier"), w2vrnn.train_classifier, dataset="nsmc", time_limit="60s")

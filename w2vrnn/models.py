@@ -3,7 +3,7 @@
 import os
 import platform
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from w2vrnn.compute.threads import thread_count
 from w2vrnn.embeddings import formats
@@ -13,13 +13,11 @@ from w2vrnn.embeddings.vectors import WordVectors, checked
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.settings import OutputSettings, UseSettings, documented
 from w2vrnn.storage import model_file, outputs, tensor_file
+from w2vrnn.storage.model_file import Model
 from w2vrnn.storage.paths import FilePath, compression
 from w2vrnn.text.reading import files
 from w2vrnn.text.reading.formats import is_arpa
 from w2vrnn.text.vocabulary import escaped
-
-if TYPE_CHECKING:
-    from w2vrnn.nn.language_model import LanguageModel
 
 OTHER_VECTORS = "vectors from another tool"
 
@@ -65,7 +63,7 @@ def load(path: FilePath, *, threads: int | None = None, device: str | None = Non
 
 @documented(OutputSettings)
 def export(
-    model: "WordVectors | LanguageModel | FilePath",
+    model: Model | FilePath,
     output: FilePath,
     format: str | None = None,
     *,
@@ -78,8 +76,12 @@ def export(
     is_path = isinstance(model, str | os.PathLike)
     if format is None:
         kind = _kind(model) if isinstance(model, str | os.PathLike) else getattr(model, "kind", None)
-        format = "arpa" if kind in ("ngram", "ARPA") else export_format(output)
+        format = export_format(output)
+        if kind in ("ngram", "ARPA") and format != "onnx":
+            format = "arpa"
     outputs.check_for_model(formats.written_paths(output, format), model)
+    if format == "onnx":
+        return _export_onnx(model, output, overwrite)
     if format in ("arpa", "torch"):
         return _export_lm(model, output, format, overwrite)
     if not (is_path or isinstance(model, WordVectors)):
@@ -95,6 +97,17 @@ def _start_of(path: FilePath) -> str:
         return next(files.read_text(path), "")
     except W2vrnnError:
         return ""
+
+
+def _export_onnx(model: object, output: FilePath, overwrite: bool) -> list[Path]:
+    from w2vrnn.onnx_export import networks
+
+    if compression(output):
+        raise SettingsError("ONNX Runtime cannot open a compressed file. Give a name that ends in .onnx.")
+    if isinstance(model, str | os.PathLike):
+        model = load(model) if _kind(model) in ("lm", "classifier", "sequences") else None
+    networks.write(model, output, overwrite)
+    return [Path(output)]
 
 
 def _export_lm(model: Any, output: FilePath, format: str, overwrite: bool) -> list[Path]:

@@ -120,7 +120,7 @@ def test_fine_tuning_starts_from_the_model_and_adds_words():
     after = w2vrnn.train_lm(text, valid=VALID, init_from="old", max_steps=1, lr=1e-9)
     assert {*before.model.codec.vocabulary.words, "dragon", "slept"} == set(after.model.codec.vocabulary.words)
     assert after.valid_perplexity == pytest.approx(before.valid_perplexity, rel=0.02)
-    with pytest.raises(SettingsError, match="has hidden 48"):
+    with pytest.raises(SettingsError, match="has `hidden=48`"):
         w2vrnn.train_lm(text, init_from="old", hidden=64)
 
 

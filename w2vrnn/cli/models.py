@@ -9,7 +9,7 @@ from w2vrnn.cli.options import default_model, file_option, model_option, output_
 from w2vrnn.cli.output import print_json
 from w2vrnn.embeddings.settings import EXPORT_FORMATS, MAP_WORDS, export_format
 
-LM_FORMATS = {"arpa": "ngram", "torch": "lm"}
+LM_FORMATS = {"arpa": "ngram", "torch": "lm", "onnx": "lm"}
 
 
 def _wrote(paths: list[Any], as_json: bool) -> None:
@@ -69,9 +69,9 @@ def export(model: str | None, as_json: bool, **options: Any) -> None:
     """\b
     Example: w2vrnn export -o vectors.vec
 
-    Write a model in another tool's format. arpa takes an n-gram model, torch a recurrent one, and the others word
-    vectors. The projector's labels go to a second file, NAME.labels.tsv. A name that ends in .gz, .bz2, .xz or .zst is
-    compressed.
+    Write a model in another tool's format. arpa takes an n-gram model, torch a recurrent one, onnx that or a
+    classifier, and the others word vectors. The projector's labels go to a second file, NAME.labels.tsv. A name that
+    ends in .gz, .bz2, .xz or .zst is compressed.
     """
     from w2vrnn import models
 

@@ -7,11 +7,13 @@ import importlib
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
-Number = Any  # an array, a SIMD vector, or a value being traced into a GPU kernel
+Number = Any  # an array, a SIMD vector, or a value being traced into a GPU kernel or an ONNX graph
 Numbers = tuple[Number, ...]
 
 
 def _functions_for(x: Number) -> Any:
+    if hasattr(x, "functions"):  # a value of an ONNX graph
+        return x.functions
     return importlib.import_module("numpy" if type(x).__module__ == "numpy" else "cupy")
 
 

@@ -13,6 +13,7 @@ EXPORT_SUFFIXES = {
     ".tsv": "projector",
     ".arpa": "arpa",
     ".safetensors": "torch",
+    ".onnx": "onnx",
 }
 ANALOGY_METHODS = ("3cosadd", "3cosmul")
 TOP_WORDS, MAP_WORDS = 300_000, 100
