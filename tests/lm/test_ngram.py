@@ -1,12 +1,17 @@
 import math
+import re
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import w2vrnn
 from w2vrnn.errors import W2vrnnError
+from w2vrnn.ngram import arpa_rows
 
 rng = np.random.default_rng(0)
 LINES = [[f"w{min(n, 60)}" for n in rng.zipf(1.3, rng.integers(1, 9))] for _ in range(600)]
@@ -118,3 +123,24 @@ def test_a_bad_arpa_file_is_explained(old, new, message):
     Path("arpa").write_text(ARPA.replace(old, new))
     with pytest.raises(W2vrnnError, match=message):
         w2vrnn.load_lm("arpa")
+
+
+@numba.njit
+def put_number(number, out):
+    return arpa_rows._put_number(number, out, 0)
+
+
+@given(st.floats(-1e9, 1e9, width=32) | st.sampled_from([0, -1, -99, -0.5, -9.99999999, 1e-20]))
+def test_a_number_is_written_to_eight_digits(number):
+    out = np.zeros(arpa_rows.LONGEST_NUMBER, np.uint8)
+    text = out[: put_number(float(number), out)].tobytes().decode()
+    assert re.fullmatch(r"0|-?(0|[1-9]\d*)\.\d*[1-9]|-?[1-9]\d*", text)
+    assert float(text) == pytest.approx(number, rel=6e-8, abs=1e-15)
+
+
+def test_arpa_rows_do_not_depend_on_how_they_are_cut(monkeypatch):
+    model = w2vrnn.train_ngram(LINES[:100], order=4, threads=3)
+    w2vrnn.export(model, "whole", "arpa")
+    monkeypatch.setattr(arpa_rows, "BYTES_AT_ONCE", 900)
+    w2vrnn.export(model, "pieces", "arpa")
+    assert Path("pieces").read_bytes() == Path("whole").read_bytes()

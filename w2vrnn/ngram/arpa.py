@@ -1,18 +1,16 @@
 """ARPA files, as KenLM and SRILM read and write them."""
 
 import base64
-import itertools
-import math
 import operator
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
 from w2vrnn.errors import W2vrnnError
 from w2vrnn.ngram.arpa_lines import Lines
+from w2vrnn.ngram.arpa_rows import LN_10, Rows
 from w2vrnn.ngram.trie import Trie
 from w2vrnn.progress import log
 from w2vrnn.storage import atomic
@@ -23,10 +21,8 @@ from w2vrnn.text.settings import UNITS
 from w2vrnn.text.tokenizers import TOKENIZERS, Tokenizer
 from w2vrnn.text.vocabulary import EOS, UNK, UNK_WORD, Vocabulary, escaped, unescaped, with_reserved
 
-LN_10 = math.log(10)
 NEVER, MISSING_UNKNOWN = -99.0, -100.0  # the latter is KenLM's choice for a file without <unk>
 START, DROPPED = -1, -2  # while reading: `<s>`, and the rarer of two spellings of one word
-ROWS_AT_ONCE = 1 << 16
 COMMENT, MODEL_COMMENT, COMMENT_WIDTH = "# w2vrnn ", "# w2vrnn-tokenizer ", 4000
 # What a file means where it does not say: other tools' files, and those of release 0.1.
 DESCRIPTION = {"tokenizer": "space", "lowercase": "0", "unit": "line", "blank": "0", "word_rules": "1"}
@@ -44,43 +40,23 @@ def _comments(codec: Codec) -> str:
     return "\n".join([*lines, ""])
 
 
-def write(codec: Codec, trie: Trie, path: FilePath, overwrite: bool = False) -> None:
+def write(codec: Codec, trie: Trie, path: FilePath, overwrite: bool, threads: int) -> None:
     if "<s>" in codec.vocabulary.index:
         raise W2vrnnError(
             "ARPA reserves <s>, which is a word of this model. Remove it from the text: each line has its own."
         )
-    names = np.array(["</s>", *map(escaped, codec.vocabulary.words[1:])], object)
+    rows = Rows(trie, ["</s>", *map(escaped, codec.vocabulary.words[1:])], threads)
+    counts = np.diff(trie.order_starts).tolist()
+    counts[0] += 1  # for <s>
+    header = _comments(codec) + "\\data\\\n" + "".join(f"ngram {n}={count}\n" for n, count in enumerate(counts, 1))
+    start_row = f"{NEVER:g}\t<s>" + (f"\t{trie.backoffs[EOS] / LN_10:.8g}\n" if trie.order > 1 else "\n")
     with atomic.writing(path, overwrite) as file:
-        file.writelines(part.encode() for part in _parts(codec, trie, names))
-
-
-def _parts(codec: Codec, trie: Trie, names: np.ndarray) -> Iterator[str]:
-    starts = trie.order_starts.tolist()
-    yield _comments(codec) + "\\data\\\n"
-    for order, count in enumerate(np.diff(starts), 1):
-        yield f"ngram {order}={count + 1 if order == 1 else count}\n"
-    for order, (first, last) in enumerate(itertools.pairwise(starts), 1):
-        yield f"\n\\{order}-grams:\n"
-        if order == 1:
-            yield f"{NEVER:g}\t<s>" + (f"\t{trie.backoffs[EOS] / LN_10:.8g}\n" if trie.order > 1 else "\n")
-        for start in range(first, last, ROWS_AT_ONCE):
-            yield "".join(_rows(trie, names, order, np.arange(start, min(start + ROWS_AT_ONCE, last), dtype=np.int32)))
-    yield "\n\\end\\\n"
-
-
-def _rows(trie: Trie, names: np.ndarray, order: int, ngrams: np.ndarray) -> Iterator[str]:
-    columns, nodes = [names[trie.last_words[ngrams]]], ngrams
-    for _ in range(order - 1):
-        nodes = (np.searchsorted(trie.children, nodes, side="right") - 1).astype(np.int32)
-        columns.insert(0, np.where(trie.last_words[nodes] == EOS, "<s>", names[trie.last_words[nodes]]))
-    template = "%.8g\t" + " ".join(["%s"] * order)
-    if order < trie.order:
-        template += "\t%.8g"
-        columns.append(np.where(trie.last_words[ngrams] == EOS, 0, trie.backoffs[ngrams] / LN_10))
-    return map(
-        (template + "\n").__mod__,
-        zip(*(column.tolist() for column in (trie.log_probabilities[ngrams] / LN_10, *columns))),
-    )
+        file.write(header.encode())
+        for order in range(1, trie.order + 1):
+            file.write(f"\n\\{order}-grams:\n{start_row if order == 1 else ''}".encode())
+            for piece in rows.of_order(order):
+                file.write(piece)
+        file.write(b"\n\\end\\\n")
 
 
 class _Verbatim(Tokenizer):

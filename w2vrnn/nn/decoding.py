@@ -11,6 +11,7 @@ from w2vrnn.nn.settings import DecodingSettings
 
 State = Any
 BLOCK = 128
+GREEDY_BELOW = 1e-12  # a temperature
 
 
 class Stepper(ABC):
@@ -29,6 +30,9 @@ class Stepper(ABC):
 
         `logits` are those of the first tokens.
         """
+        if settings.temperature < GREEDY_BELOW and settings.repetition_penalty == 1:
+            yield from _greedy(self, state, logits, rules)
+            return
         used, everyone = np.zeros(logits.shape, bool), np.arange(len(logits))
         for step in range(rules.length):
             ids = np.array([draw(row, settings, rng) for row in _allowed(logits, used, settings, rules)], np.int32)
@@ -90,13 +94,31 @@ def _pick(weights: np.ndarray, uniform: float) -> int:
 
 
 def draw(logits: np.ndarray, settings: DecodingSettings, rng: np.random.Generator) -> int:
-    if settings.temperature < 1e-12:
+    if settings.temperature < GREEDY_BELOW:
         return int(logits.argmax())
     weights = np.exp((logits - logits.max()) / settings.temperature)
     if settings.top_k or settings.top_p < 1:
         kept = _truncate(weights, settings)
         return int(kept[_pick(weights[kept], rng.random())])
     return _pick(weights, rng.random())
+
+
+def _greedy(model: Stepper, state: State, logits: np.ndarray, rules: Rules) -> Iterator[np.ndarray]:
+    """The likeliest token at every step. Texts that have ended leave the batch, a few at a time."""
+    count = len(logits)
+    rows, has_ended = np.arange(count), np.zeros(count, bool)
+    for step in range(rules.length):
+        logits[:, rules.banned] = -np.inf
+        ids = np.full((1, count), rules.end, np.int32)
+        ids[0, rows] = logits.argmax(axis=1)
+        yield ids
+        if rules.stops:
+            has_ended |= ids[0] == rules.end
+            going = np.flatnonzero(~has_ended[rows])
+            if len(going) <= 0.8 * len(rows):
+                state, rows = model.select(state, going), rows[going]
+        if step + 1 < rules.length:
+            logits = model.advance(state, ids[:, rows])
 
 
 def sample(
