@@ -105,3 +105,15 @@ def test_int8_scores_are_close_and_do_not_depend_on_other_lines(tales_lm, held_o
     assert alone.log10_prob == pytest.approx(together[7].log10_prob, abs=1e-5)
     adapted = w2vrnn.perplexity(tales_lm, lines, precision="int8", dynamic=True, cache=True)
     assert adapted.perplexity == pytest.approx(w2vrnn.perplexity(tales_lm, lines, dynamic=True, cache=True).perplexity)
+
+
+@pytest.mark.parametrize("config", [{}, {"dim": 70, "cell": "gru"}], ids=str)
+def test_lines_that_threads_score_apart_get_the_plain_networks_losses(config, monkeypatch):
+    monkeypatch.setattr(token_loop, "LARGEST_TABLE", 0)
+    rng = np.random.default_rng(0)
+    ids = np.append(np.where(rng.random(2000) < 0.15, 0, rng.integers(WORDS, size=2000)), 0).astype(np.int32)
+    expected, found = (
+        np.concatenate(list(model(ops, **config).losses(ids, independent_lines=True)))
+        for ops in (ArrayOps(), CpuOps(3, frozen=True))
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-4)

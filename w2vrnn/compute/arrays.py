@@ -68,7 +68,7 @@ class ArrayOps:
         return ArrayOps(self.dtype, frozen)
 
     @per_thread
-    def workspace(self) -> "ArrayOps":
+    def workspace(self) -> Any:
         """A finished model computes on this, so that threads can share it."""
         return self.like(self.frozen)
 

@@ -28,7 +28,7 @@ class FastOps(ArrayOps, ABC):
         self._packed_weights: dict[Any, Any] = {}
 
     @per_thread
-    def workspace(self) -> ArrayOps:
+    def workspace(self) -> Any:
         """Packed weights are common to all threads."""
         other: Any = self.like(self.frozen)
         other._packed_weights = self._packed_weights

@@ -8,7 +8,8 @@ import numpy as np
 from w2vrnn.compute.arrays import Array, Trainable
 from w2vrnn.compute.formulas import Hyperparameters
 from w2vrnn.lm.network import LanguageNetwork, Regularization
-from w2vrnn.lm.recurrent import TOKENS_PER_PASS, RecurrentModel, carry_mask
+from w2vrnn.lm.recurrent import RecurrentModel
+from w2vrnn.lm.streams import TOKENS_PER_PASS, carry_mask
 from w2vrnn.nn.update_rules import rmsprop
 from w2vrnn.text.vocabulary import EOS
 
