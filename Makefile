@@ -27,9 +27,9 @@ docs: .venv/installed
 	$(BIN)/pip install -q -e '.[dev]'
 	touch $@
 
-# PyTorch, gensim and KenLM, which tests compare with. KenLM needs a C++ compiler.
+# PyTorch, ONNX Runtime, gensim and KenLM, which tests compare with. The last two need a C++ compiler.
 .venv/installed-references: .venv/installed-dev
-	$(BIN)/pip install -q -e '.[references]'
+	.ci/install-references $(BIN)/python
 	touch $@
 
 .venv-lowest/installed: setup.cfg

@@ -113,3 +113,15 @@ def test_changing_an_answer_does_not_change_the_model():
     context.probabilities[:] = 0
     vectors.save("v")
     assert (w2vrnn.load("v").similarity("a", "b"), context.top()) == (0, top)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["lm", "classifier", "seq2seq", "sequences"])
+def test_threads_and_copies_share_a_model_on_a_gpu(kind):
+    asked = [question for seed in range(40) for question in questions(kind, seed)]
+    alone, shared = (w2vrnn.load(SAVED / f"{kind}.safetensors", device="cuda") for _ in range(2))
+    expected = exact(question(alone) for question in asked)
+    with ThreadPoolExecutor(8) as pool:
+        assert exact(pool.map(lambda question: question(shared), asked)) == expected
+    for other in copy.deepcopy(shared), pickle.loads(pickle.dumps(shared)):
+        assert exact(question(other) for question in asked[:8]) == expected[:8]

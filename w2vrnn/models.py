@@ -5,6 +5,7 @@ import platform
 from pathlib import Path
 from typing import Any
 
+from w2vrnn import __version__
 from w2vrnn.compute.threads import thread_count
 from w2vrnn.embeddings import formats
 from w2vrnn.embeddings.loading import load_vectors
@@ -148,8 +149,6 @@ def info(model: FilePath | None = None) -> dict[str, Any]:
 
 
 def _machine() -> dict[str, Any]:
-    from importlib.metadata import version
-
     from w2vrnn.compute import gpu
     from w2vrnn.compute.cpu import host, jit
 
@@ -158,7 +157,7 @@ def _machine() -> dict[str, Any]:
     except W2vrnnError as error:
         device = f"none. {error}"
     return {
-        "w2vrnn": version("w2vrnn"),
+        "w2vrnn": __version__,
         "python": platform.python_version(),
         "instructions": host.INSTRUCTIONS,
         "lanes": host.LANES,

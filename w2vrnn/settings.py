@@ -96,10 +96,9 @@ def help_text(field: dataclasses.Field[Any], shown: Mapping[str, str]) -> str:
     return str(field.metadata["help"]) + (f"  [default: {default}]" if default else "")
 
 
-Function = typing.TypeVar("Function", bound=Callable[..., Any])
-
-
-def documented(*classes: type[Settings], shown: Mapping[str, str] | None = None) -> Callable[[Function], Function]:
+def documented[Function: Callable[..., Any]](
+    *classes: type[Settings], shown: Mapping[str, str] | None = None
+) -> Callable[[Function], Function]:
     """Adds the help of each parameter that is a setting to a function's docstring."""
     fields = {field.name: field for cls in classes for field in dataclasses.fields(cls)}
 
@@ -116,10 +115,7 @@ def documented(*classes: type[Settings], shown: Mapping[str, str] | None = None)
     return document
 
 
-Filled = typing.TypeVar("Filled", bound=Settings)
-
-
-def fill(settings: Filled, values: dict[str, Any]) -> Filled:
+def fill[Filled: Settings](settings: Filled, values: dict[str, Any]) -> Filled:
     """The settings, with `values` in place of each None."""
     names = [field.name for field in dataclasses.fields(settings)]
     return dataclasses.replace(
@@ -127,7 +123,7 @@ def fill(settings: Filled, values: dict[str, Any]) -> Filled:
     )
 
 
-def inherit(settings: Filled, values: dict[str, Any], origin: str) -> Filled:
+def inherit[Filled: Settings](settings: Filled, values: dict[str, Any], origin: str) -> Filled:
     """Takes `values` from a file that training starts from, and refuses settings that disagree with it."""
     settings = fill(settings, values)
     for name, value in values.items():

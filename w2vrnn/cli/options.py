@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
@@ -15,8 +15,8 @@ from w2vrnn.cli.output import messages_shown
 from w2vrnn.settings import TOP, OutputSettings, Settings, help_text, value_type
 from w2vrnn.text.purposes import Purpose
 
-Command = TypeVar("Command", bound=Callable[..., Any])
-Decorator = Callable[[Command], Command]
+type Command = Any  # a function, or what Click has made of it
+type Decorator = Callable[[Command], Command]
 
 
 def _at_most_once(context: click.Context, parameter: click.Parameter, values: tuple[Any, ...]) -> Any:

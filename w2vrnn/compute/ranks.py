@@ -9,7 +9,7 @@ import platform
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from w2vrnn.errors import SettingsError, W2vrnnError, exit_code, import_extra
 from w2vrnn.progress import log
 from w2vrnn.settings import RunSettings
 
-Value = TypeVar("Value")
 MESSAGE = 1 << 24  # elements: many MPI libraries count in 32 bits, and copy what they sum
 FIRST_RANKS_HEAD_START = 2  # seconds; an error that all ranks meet is then reported once
 
@@ -31,7 +30,7 @@ class Ranks:
     summed_bytes = 0
     """The size of all arrays given to `add_up` so far."""
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Every rank's small Python value."""
         return [value]
 
@@ -67,7 +66,7 @@ class MpiRanks(Ranks):
         self.world = self.mpi.COMM_WORLD
         self.rank, self.size = self.world.rank, self.world.size
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         return list(self.world.allgather(value))
 
     def add_up(self, array: np.ndarray) -> None:

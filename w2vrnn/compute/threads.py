@@ -6,9 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-Result = TypeVar("Result")
 PATIENCE_SECONDS = 5
 
 
@@ -32,7 +31,7 @@ class _Local(threading.local):
         return _Local, ()
 
 
-class per_thread(Generic[Result]):
+class per_thread[Result]:
     """Like `cached_property`, but each thread has its own value, and a pickle or a deep copy starts with none."""
 
     def __init__(self, make: Callable[[Any], Result]) -> None:
@@ -115,7 +114,9 @@ def _hire() -> _Worker:
         return _Worker()
 
 
-def run_parts(work: Callable[[int], Result], parts: int, abort: Callable[[], None] = lambda: None) -> list[Result]:
+def run_parts[Result](
+    work: Callable[[int], Result], parts: int, abort: Callable[[], None] = lambda: None
+) -> list[Result]:
     """Calls work(0) ... work(parts - 1) at the same time, the first on the calling thread, and waits for all.
 
     If a part fails or is interrupted, `abort` must release any part that waits for it.

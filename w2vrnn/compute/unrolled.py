@@ -7,14 +7,13 @@ are taken over many steps at once. Shapes: T steps, B rows of a batch, D inputs,
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 from w2vrnn.compute.arrays import Array, ArrayOps, StackBackward, rows
 from w2vrnn.compute.bptt import Layer
 from w2vrnn.compute.threads import per_thread
 
 Packed = Any  # a matrix in the form that its back end multiplies fastest
-Made = TypeVar("Made")
 Stage = Callable[[int, int], None]
 """Work on the steps from one number up to another."""
 
@@ -41,7 +40,7 @@ class FastOps(ArrayOps, ABC):
         key = self._address(matrix), matrix.shape, matrix.strides, gates
         return self.made_once(key, lambda: (matrix, self._pack(matrix, gates, lasting=True)))[1]
 
-    def made_once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+    def made_once[Made](self, key: Hashable, make: Callable[[], Made]) -> Made:
         """Something that follows from frozen weights, which all threads then share."""
         if key not in self._packed_weights:
             self._packed_weights.setdefault(key, make())  # another thread may have been as quick

@@ -16,7 +16,7 @@ from w2vrnn.lm.presets import Plan
 from w2vrnn.lm.recurrent import RecurrentModel
 from w2vrnn.lm.settings import TrainingSettings
 from w2vrnn.progress import log
-from w2vrnn.settings import Filled, inherit, seconds
+from w2vrnn.settings import Settings, inherit, seconds
 from w2vrnn.storage import checkpoints, model_file
 from w2vrnn.text import purposes
 from w2vrnn.text.codec import Codec
@@ -48,7 +48,7 @@ class Start:
             weights = LanguageNetwork(self.config, len(self.codec.vocabulary)).parameters.read(file)
             self.weights = {name: array.copy() for name, array in weights.items()}  # the file may be replaced
 
-    def with_sizes(self, settings: Filled) -> Filled:
+    def with_sizes[Filled: Settings](self, settings: Filled) -> Filled:
         """The settings, with those of a network that follow from the file."""
         sizes = self.config.as_dict() if self.config else {"dim": self.vectors.dim} if self.vectors else {}
         return inherit(settings, {name: sizes[name] for name in vars(settings) if name in sizes}, str(self.path))

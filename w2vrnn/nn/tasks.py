@@ -5,7 +5,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,17 +16,15 @@ from w2vrnn.nn.settings import EncoderSettings, OptimizerSettings
 from w2vrnn.nn.training import Trainer, TrainerConfig
 from w2vrnn.progress import log
 from w2vrnn.settings import CheckpointSettings, RunSettings
-from w2vrnn.storage import model_file, outputs
+from w2vrnn.storage import outputs
 from w2vrnn.storage.checkpoints import Checkpoints
+from w2vrnn.storage.model_file import Model
 from w2vrnn.text import holdout
 from w2vrnn.text.codec import Codec
 
-Example = TypeVar("Example")
-Model = TypeVar("Model", bound=model_file.Model)
-
 
 @dataclass(frozen=True)
-class Splits(Generic[Example]):
+class Splits[Example]:
     """`valid` and `test` may be empty."""
 
     train: list[Example]
@@ -39,7 +37,7 @@ class Splits(Generic[Example]):
         return self.valid or self.train[:: len(self.train) // holdout.MOST_EXAMPLES + 1]
 
 
-class Task(ABC, Generic[Example, Model]):
+class Task[Example, Made: Model](ABC):
     """The script calls these methods in the order in which they stand."""
 
     settings: EncoderSettings
@@ -88,22 +86,22 @@ class Task(ABC, Generic[Example, Model]):
     def initial_weights(self, network: Any, rng: np.random.Generator) -> dict[str, np.ndarray]: ...
 
     @abstractmethod
-    def model(self, network: Any, ops: ArrayOps, details: dict[str, Any]) -> Model: ...
+    def model(self, network: Any, ops: ArrayOps, details: dict[str, Any]) -> Made: ...
 
-    def figures(self, model: Model, splits: Splits[Example]) -> dict[str, float]:
+    def figures(self, model: Made, splits: Splits[Example]) -> dict[str, float]:
         """Any that the model's file is to record."""
         return {}
 
 
 @dataclass(frozen=True)
-class Trained(Generic[Example, Model]):
-    model: Model
+class Trained[Example, Made: Model]:
+    model: Made
     splits: Splits[Example]
     loss: float
     """That of the saved weights, on `splits.measured`."""
 
 
-def _with_validation(task: Task[Example, Any], splits: Splits[Example], seed: int) -> Splits[Example]:
+def _with_validation[Example](task: Task[Example, Any], splits: Splits[Example], seed: int) -> Splits[Example]:
     for role, given in ("validation", splits.valid), ("test", splits.test):
         if given:
             holdout.report_overlap(task.overlap(splits.train, given), role)
@@ -119,7 +117,9 @@ def _with_validation(task: Task[Example, Any], splits: Splits[Example], seed: in
     return dataclasses.replace(splits, train=train, valid=valid)
 
 
-def train(task: Task[Example, Model], arguments: Mapping[str, Any], began: float) -> Trained[Example, Model]:
+def train[Example, Made: Model](
+    task: Task[Example, Made], arguments: Mapping[str, Any], began: float
+) -> Trained[Example, Made]:
     """`arguments` are the public function's. `began` is the `time.perf_counter()` from which a time limit counts."""
     optimization, saving = OptimizerSettings.take(arguments), CheckpointSettings.take(arguments)
     output, run = arguments["output"], RunSettings.take(arguments)
@@ -148,7 +148,7 @@ def train(task: Task[Example, Model], arguments: Mapping[str, Any], began: float
     return Trained(model, splits, record.best(job.measure)[job.measure])
 
 
-class TextTask(Task[Any, Model]):
+class TextTask[Made: Model](Task[Any, Made]):
     """Its examples are `reading.examples.Example`s, which are copies if their texts are."""
 
     def hold_out(self, examples: Sequence[Any], seed: int) -> tuple[np.ndarray, np.ndarray]:

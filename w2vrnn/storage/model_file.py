@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import xxhash
@@ -27,7 +27,6 @@ CHECKPOINT = "checkpoint"
 
 Stored = tuple[dict[str, Any], dict[str, np.ndarray]]
 """Metadata and tensors."""
-SomeConfig = TypeVar("SomeConfig", bound="Config")
 
 
 class Model(ABC):
@@ -108,7 +107,7 @@ class ModelFile:
         entries = {key.partition(".")[2]: each for key, each in self.entries.items() if key.startswith(f"{name}.")}
         return ModelFile(self.path, str(metadata.pop("kind", self.kind)), metadata, entries)
 
-    def config(self, kind: type[SomeConfig]) -> SomeConfig:
+    def config[SomeConfig: Config](self, kind: type[SomeConfig]) -> SomeConfig:
         """Keys that the file lacks take their defaults. One that this version lacks might change the answers."""
         with self.reading():
             if unknown := sorted(self.metadata["config"].keys() - set(kind.__struct_fields__)):
