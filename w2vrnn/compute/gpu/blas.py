@@ -1,6 +1,7 @@
 """cuBLAS through ctypes, because CuPy's own `matmul` cannot be recorded in a CUDA graph."""
 
 import ctypes
+import threading
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -15,6 +16,8 @@ from w2vrnn.errors import W2vrnnError
 WORKSPACE_BYTES = 32 << 20  # NVIDIA's advice for Hopper
 DATA_TYPES = {np.dtype(np.float32): 0, np.dtype(np.float16): 2}
 COMPUTE_32F, DEFAULT_ALGORITHM = 68, -1
+
+_ONE_AT_A_TIME = threading.Lock()  # threads share a stream's workspace, which one product may use in several launches
 
 
 @dataclass(frozen=True)
@@ -62,15 +65,8 @@ def multiply(left: Operand, right: Operand, out: Array, accumulate: bool = False
     """out (+)= scale * left @ right, with float32 sums. cuBLAS is column-major, so it is asked for the transpose."""
     (rows, columns), depth = out.shape, min(left.shape[1], right.shape[0])
     alpha, beta = (ctypes.byref(ctypes.c_float(number)) for number in (scale, accumulate))
-    _call(
-        "cublasGemmEx",
-        *(
-            handle(cupy.cuda.get_current_stream().ptr)[0],
-            int(right.transposed),
-            int(left.transposed),
-            columns,
-            rows,
-            depth,
-        ),
-        *(alpha, *_matrix(right.stored), *_matrix(left.stored), beta, *_matrix(out), COMPUTE_32F, DEFAULT_ALGORITHM),
-    )
+    stream = cupy.cuda.get_current_stream().ptr
+    sizes = int(right.transposed), int(left.transposed), columns, rows, depth
+    operands = alpha, *_matrix(right.stored), *_matrix(left.stored), beta, *_matrix(out)
+    with _ONE_AT_A_TIME:
+        _call("cublasGemmEx", handle(stream)[0], *sizes, *operands, COMPUTE_32F, DEFAULT_ALGORITHM)
