@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
 
 import w2vrnn
 from w2vrnn import progress
 from w2vrnn.errors import W2vrnnError
-from w2vrnn.storage import atomic, model_file
+from w2vrnn.storage import atomic, bits, model_file
 
 MATRIX = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -119,3 +121,12 @@ def test_a_model_is_no_longer_mapped_when_it_is_replaced(monkeypatch, kind, opti
     )
     train(["a b c"], "m", **options, **{option: "m"})
     assert mapped == [False]
+
+
+@given(st.integers(1, 32), st.lists(st.integers(0, 2**32 - 1), max_size=40))
+def test_numbers_are_packed_from_the_lowest_bit_up(width, numbers):
+    numbers = [number % 2**width for number in numbers]
+    packed = bits.pack(np.array(numbers, np.int64), width)
+    assert len(packed) == bits.packed_size(len(numbers), width)
+    assert int.from_bytes(packed, "little") == sum(number << (n * width) for n, number in enumerate(numbers))
+    assert bits.unpack(packed, width, np.arange(len(numbers))).tolist() == numbers

@@ -121,7 +121,7 @@ def _export_lm(model: Any, output: FilePath, format: str, overwrite: bool) -> li
     if isinstance(model, str | os.PathLike):
         model = loading.load_lm(model) if _kind(model) in ("lm", "ngram", "ARPA") else None
     if format == "arpa" and isinstance(model, NgramModel):
-        arpa.write(model.codec, model.trie, output, overwrite, model.threads)
+        arpa.write(model.codec, model.trie.unpacked(), output, overwrite, model.threads)
     elif format == "torch" and isinstance(model, recurrent.RecurrentModel):
         torch_export.write(model, output, overwrite)
     else:

@@ -1,3 +1,4 @@
+import functools
 import math
 import re
 from collections import Counter, defaultdict
@@ -144,3 +145,26 @@ def test_arpa_rows_do_not_depend_on_how_they_are_cut(monkeypatch):
     monkeypatch.setattr(arpa_rows, "BYTES_AT_ONCE", 900)
     w2vrnn.export(model, "pieces", "arpa")
     assert Path("pieces").read_bytes() == Path("whole").read_bytes()
+
+
+def test_the_hash_index_finds_what_a_binary_search_does():
+    wide = [[f"w{n}" for n in np.minimum(rng.zipf(1.2, 12), 900)] for _ in range(4000)]
+    model = w2vrnn.train_ngram(wide[:3000], order=4)
+    searched = list(w2vrnn.score(model, wide[2000:]))
+    assert not len(model._index.table)
+    model._index.expect(model.trie, 10**6)
+    assert np.count_nonzero(model._index.table) > 2000
+    assert list(w2vrnn.score(model, wide[2000:])) == searched
+
+
+@pytest.mark.parametrize("tokenizer", ["word", "char", "space"])
+@given(st.lists(st.sampled_from(["w1", "W2", " ", ".", "<eos>", "<unk>", "new", "한", "한", "\u200b", "\t"])))
+def test_one_short_line_scores_as_it_does_in_a_batch(tokenizer, pieces):
+    model, line = small_model(tokenizer), "".join(pieces)
+    (alone,), (together, _) = w2vrnn.score(model, [line]), w2vrnn.score(model, [line, "w1"])
+    assert alone == together._replace(log10_prob=pytest.approx(together.log10_prob))
+
+
+@functools.cache
+def small_model(tokenizer):
+    return w2vrnn.train_ngram([" ".join(line) for line in LINES] + ["한 w1."], order=3, tokenizer=tokenizer)

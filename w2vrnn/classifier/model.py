@@ -1,19 +1,20 @@
 """A trained text classifier: its file, its answers, and how good they are."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from w2vrnn.classifier import examples, reports
+from w2vrnn.classifier import bags, examples, reports
 from w2vrnn.classifier.network import BagNetwork, ClassifierConfig, ClassifierNetwork, RecurrentNetwork
 from w2vrnn.classifier.reports import Report
 from w2vrnn.compute.arrays import ArrayOps
 from w2vrnn.compute.backends import for_use
-from w2vrnn.compute.threads import per_thread
+from w2vrnn.compute.threads import one_step_behind, per_thread, run_parts, share
 from w2vrnn.errors import SettingsError, W2vrnnError
 from w2vrnn.nn.decoding import log_softmax
 from w2vrnn.nn.examples import by_length
@@ -23,6 +24,7 @@ from w2vrnn.storage import model_file
 from w2vrnn.storage.model_file import Model, Stored
 from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.codec import Codec, restore_tokenizer, store_tokenizer
+from w2vrnn.text.numbering import LF, Respelling
 from w2vrnn.text.reading import labels, markup, sources
 from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.sequences import ForeignLines, LineEncoder
@@ -30,8 +32,8 @@ from w2vrnn.text.settings import Columns, ReadSettings
 from w2vrnn.text.tokenizers import Tokenizer
 
 MOST_TOKENS, MOST_CHARACTERS = 10_000, 1_000_000  # that the recurrent network reads of a text
-BATCH_SIZE = 128
-PROBABILITIES_AT_ONCE, CHARACTERS_AT_ONCE = 1 << 22, 1 << 21
+BATCH_SIZE, BYTES_PER_THREAD = 128, 20_000
+PROBABILITIES_AT_ONCE, CHARACTERS_AT_ONCE = 1 << 22, 1 << 20
 
 
 def outputs(network: ClassifierNetwork, ops: ArrayOps, data: examples.Sequences) -> np.ndarray:
@@ -69,6 +71,11 @@ class TokenReader:
         return self.codec.stored()
 
 
+def hashed_groups(respelling: Respelling, texts: Sequence[str]) -> Iterator[bags.Features]:
+    for some in examples.in_groups(texts, len(texts), CHARACTERS_AT_ONCE):
+        yield bags.hashed(bags.spelled(respelling, some))
+
+
 class BagReader:
     """Texts as the bag network takes them. `buckets` are the hashes that have a row."""
 
@@ -76,12 +83,18 @@ class BagReader:
         self.tokenizer = tokenizer
         self.buckets = buckets
         self.size = len(buckets)
-        self.rows = examples.bucket_rows(buckets)
+        self.rows = bags.bucket_rows(buckets)
 
-    def __call__(
-        self, texts: Sequence[str], targets: np.ndarray, foreign: ForeignLines | None = None
-    ) -> examples.Sequences:
-        return examples.Bags(examples.known_features(examples.hashed_bags(texts, self.tokenizer), self.rows), targets)
+    @per_thread
+    def respelling(self) -> Respelling:
+        return Respelling(self.tokenizer)
+
+    def __call__(self, texts: Sequence[str], targets: np.ndarray) -> examples.Sequences:
+        return self.examples(hashed_groups(self.respelling, texts), targets)
+
+    def examples(self, groups: Iterable[bags.Features], targets: np.ndarray) -> examples.Sequences:
+        items = [item for group in groups for item in bags.one_by_one(bags.known_rows(group, self.rows))]
+        return examples.Bags(items, targets)
 
     def stored(self) -> Stored:
         metadata, tensors = store_tokenizer(self.tokenizer)
@@ -95,6 +108,11 @@ def build_network(config: ClassifierConfig, words: int, classes: int) -> Classif
 class Answer(NamedTuple):
     label: str
     probability: float
+
+
+class Answers(NamedTuple):
+    labels: list[str]
+    probabilities: list[float]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,18 +132,54 @@ class Classifier(Model):
         """(texts, labels)"""
         if isinstance(texts, str):
             raise SettingsError("Give a list of texts, not one string.")
-        return self._probabilities(list(texts))
+        batches = [self._probabilities(each) for each in self._read(list(texts), None)]
+        return np.concatenate([np.zeros((0, len(self.labels))), *batches])
 
-    def _probabilities(self, texts: Sequence[str], foreign: ForeignLines | None = None) -> np.ndarray:
-        data = self.reader(texts, np.zeros(len(texts), np.int32), foreign)
-        return np.exp(log_softmax(outputs(self.network, self.ops, data).astype(np.float64)))
-
-    def answers(self, texts: Sequence[str], foreign: ForeignLines | None = None) -> Iterator[Answer]:
-        """Each text's likeliest label."""
+    def _read(self, texts: Sequence[str], foreign: ForeignLines | None) -> Iterator[Any]:
+        """The texts as `_probabilities` takes them, in groups whose results are small."""
         for some in examples.in_groups(texts, PROBABILITIES_AT_ONCE // len(self.labels), CHARACTERS_AT_ONCE):
-            rows = self._probabilities(some, foreign)
-            for best, probability in zip(rows.argmax(axis=1).tolist(), rows.max(axis=1).tolist()):
-                yield Answer(self.labels[best], probability)
+            if isinstance(self.reader, BagReader):
+                yield bags.spelled(self.reader.respelling, some)
+            else:
+                yield self.reader(some, np.zeros(len(some), np.int32), foreign)
+
+    def _probabilities(self, data: Any) -> np.ndarray:
+        if isinstance(self.reader, BagReader):
+            logits = self._bag_logits(data, self.reader)
+        else:
+            logits = outputs(self.network, self.ops, data)
+        return np.exp(log_softmax(logits.astype(np.float64)))
+
+    @cached_property
+    def _host_weights(self) -> dict[str, Any]:
+        named = self.network.parameters.named
+        return {name: each.value if self.ops.device == "cpu" else each.value.get() for name, each in named.items()}
+
+    def _bag_logits(self, spelled: np.ndarray, reader: BagReader) -> np.ndarray:
+        """A bag takes next to no arithmetic, so this is on the CPU in float32, whatever the back end."""
+        weights, ends = self._host_weights, np.flatnonzero(spelled == LF) + 1
+        parts = min(self.ops.threads, len(spelled) // BYTES_PER_THREAD + 1, len(ends))
+
+        def sums(part: int) -> np.ndarray:
+            first, last = share(len(ends), part, parts)
+            features = bags.hashed(spelled[ends[first - 1] if first else 0 : ends[last - 1]])
+            return bags.sums_of_rows(bags.known_rows(features, reader.rows), weights["embedding"])
+
+        return (
+            np.einsum("nd,cd->nc", np.concatenate(run_parts(sums, parts)), weights["output"]) + weights["output_bias"]
+        )
+
+    def _likeliest(self, data: Any) -> Answers:
+        rows = self._probabilities(data)
+        return Answers(list(map(self.labels.__getitem__, rows.argmax(axis=1).tolist())), rows.max(axis=1).tolist())
+
+    def answers(self, batches: Iterable[tuple[Sequence[str], bool]], foreign: ForeignLines) -> Iterator[Answers]:
+        """Each text's likeliest label. A batch comes with whether the next is at hand, so that reading can overlap."""
+        overlaps = isinstance(self.reader, BagReader) and self.ops.threads > 1
+        groups = (
+            (data, overlaps and is_followed) for texts, is_followed in batches for data in self._read(texts, foreign)
+        )
+        return one_step_behind(self._likeliest, groups)
 
     def evaluate(self, pairs: Sequence[Sequence[Any]]) -> Report:
         """Of (text, label) pairs. A label counts as the model's that means the same, as 1.0 does 1."""
@@ -137,7 +191,8 @@ class Classifier(Model):
         spellings = labels.spellings(written) | labels.spellings(self.labels)
         true = {label: label if label in known else spellings[labels.meaning(label)] for label in set(written)}
         foreign = ForeignLines()
-        answers = [answer.label for answer in self.answers([pair[0] for pair in pairs], foreign)]
+        batches = self.answers([([pair[0] for pair in pairs], True)], foreign)
+        answers = [label for batch in batches for label in batch.labels]
         foreign.report("examples")
         report = reports.compare([true[label] for label in written], answers, self.labels)
         if unseen := report.unseen_labels:
@@ -182,16 +237,22 @@ def classify(
     precision: str | None = None,
 ) -> Iterator[Answer]:
     """Each line's likeliest label, in order. `__label__` tokens are ignored."""
-    reading, use = ReadSettings.take(locals()), UseSettings.take(locals())
-    if isinstance(model, Classifier):
-        opened = dataclasses.replace(model, ops=for_use(use, model.ops))
-    else:
-        opened = load_classifier(model, **vars(use))
+    batches = classify_batches(locals())
+    return itertools.chain.from_iterable(map(Answer._make, zip(*batch)) for batch in batches)
 
-    def answers() -> Iterator[Answer]:
-        foreign = ForeignLines()
-        for lines in sources.line_batches(text, reading, opened.labels):
-            yield from opened.answers(list(map(markup.without_labels, lines.texts)), foreign)
+
+def classify_batches(arguments: Mapping[str, Any]) -> Iterator[Answers]:
+    """`arguments` are those of `classify`."""
+    model, reading, use = arguments["model"], ReadSettings.take(arguments), UseSettings.take(arguments)
+    if not isinstance(model, Classifier):
+        model = load_classifier(model, **vars(use))
+    elif (ops := for_use(use, model.ops)) is not model.ops:
+        model = dataclasses.replace(model, ops=ops)
+    foreign = ForeignLines()
+
+    def batches() -> Iterator[tuple[list[str], bool]]:
+        for lines in sources.line_batches(arguments["text"], reading, model.labels):
+            yield list(map(markup.without_labels, lines.texts)), lines.is_followed
         foreign.report()
 
-    return answers()
+    return model.answers(batches(), foreign)

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from w2vrnn.classifier import examples
-from w2vrnn.classifier.model import BagReader, Classifier, TokenReader, build_network
+from w2vrnn.classifier import bags, examples
+from w2vrnn.classifier.model import BagReader, Classifier, TokenReader, build_network, hashed_groups
 from w2vrnn.classifier.network import ClassifierConfig, ClassifierNetwork
 from w2vrnn.classifier.reports import Report
 from w2vrnn.classifier.settings import ClassifierSettings
@@ -25,6 +25,7 @@ from w2vrnn.settings import CheckpointSettings, OutputSettings, RunSettings, doc
 from w2vrnn.storage import outputs
 from w2vrnn.storage.paths import FilePath
 from w2vrnn.text import datasets, prepare, purposes, sequences
+from w2vrnn.text.numbering import Respelling
 from w2vrnn.text.reading import labels, sources
 from w2vrnn.text.reading.columns import Chooser
 from w2vrnn.text.reading.examples import Example, Pairs, read_labelled
@@ -143,10 +144,10 @@ class ClassifierTask(TextTask[Classifier]):
             self.reader = TokenReader(sequences.learn_vocabulary(texts, text, purposes.CLASSIFIER, self._base()).codec)
             return self.encode(splits.train)
         tokenizer = (Tokenizer if text.tokenizer == "space" else WordTokenizer)(text.lowercase is not False)
-        bags = examples.hashed_bags(texts, tokenizer)
+        groups = list(hashed_groups(Respelling(tokenizer), texts))
         min_count = text.min_count or (2 if len(texts) > 1000 else 1)
-        self.reader = BagReader(tokenizer, examples.frequent_buckets(bags, min_count))
-        return examples.Bags(examples.known_features(bags, self.reader.rows), self._targets(splits.train))
+        self.reader = BagReader(tokenizer, bags.frequent_buckets(groups, min_count))
+        return self.reader.examples(groups, self._targets(splits.train))
 
     def encode(self, some: Sequence[Example]) -> examples.Sequences:
         targets = self._targets(some)

@@ -98,8 +98,10 @@ def classify(as_json: bool, **options: Any) -> None:
     """
     from w2vrnn.classifier import model
 
-    answers = model.classify(**options)
-    rows = (json_line(each._asdict()) if as_json else f"{each.label}\t{each.probability:.4f}" for each in answers)
+    if as_json:
+        rows = (json_line(each._asdict()) for each in model.classify(**options))
+    else:  # a batch at a time
+        rows = ("\n".join(map("{}\t{:.4f}".format, *batch)) for batch in model.classify_batches(options))
     print_lines(rows, options["text"])
 
 

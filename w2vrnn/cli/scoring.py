@@ -116,8 +116,11 @@ def score(max_perplexity: float | None, nbest: bool, best: bool, as_json: bool, 
     elif max_perplexity:
         del options["per_token"]
         rows = scoring.filter_lines(max_perplexity=max_perplexity, **options)
-    else:
+    elif as_json or options["per_token"]:
         rows = (_formatted(line, as_json) for line in scoring.score(**options))
+    else:  # a batch at a time
+        batches = scoring.Scorer(options).all_scores(options["text"])
+        rows = ("\n".join(map("{:.4f}".format, batch.log10_probs)) for batch in batches)
     print_lines(rows, options["text"])
 
 

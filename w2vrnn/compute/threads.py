@@ -3,7 +3,8 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -143,3 +144,36 @@ def run_parts[Result](
         raise
     _idle.extend(reversed(workers))  # the same threads get the same parts, whose data their caches hold
     return results
+
+
+def one_step_behind[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[tuple[Item, bool]]
+) -> Iterator[Result]:
+    """work(item) for each item, in order. Another thread works on one while this thread makes the next.
+
+    Each item comes with whether the next is at hand. If it is not, as on a pipe, the result does not wait for it.
+    """
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1, "w2vrnn") as pool:
+        pending: deque[Future[Result]] = deque()
+        failure = None
+        iterator = iter(items)
+        while True:
+            try:
+                item, is_followed = next(iterator)
+            except StopIteration:
+                break
+            except Exception as error:  # the results before it still come first
+                failure = error
+                break
+            if is_followed or pending:
+                pending.append(pool.submit(work, item))
+            else:
+                yield work(item)
+            while len(pending) > (2 if is_followed else 0):
+                yield pending.popleft().result()
+        for future in pending:
+            yield future.result()
+        if failure:
+            raise failure

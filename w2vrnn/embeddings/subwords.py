@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,22 +11,10 @@ MOST_NGRAMS = 2_000_000
 SYLLABLES = re.compile("[가-힣]+")
 
 
-def word_hashes(words: Sequence[str]) -> np.ndarray:
-    return np.array([zlib.crc32(word.encode(errors="replace")) for word in words], np.uint32)
-
-
 def ngram_hashes(words: Sequence[str], lengths: range) -> tuple[np.ndarray, np.ndarray]:
-    """The `run_hashes` of each `<word>`, with its Hangul as jamo."""
+    """For each run of characters in a `<word>`, with Hangul as jamo: the word's place, and the run's FNV-1a hash."""
     text = "".join(f"<{word}>\n" for word in words)
-    return _line_hashes(SYLLABLES.sub(lambda run: unicodedata.normalize("NFD", run[0]), text), lengths)
-
-
-def run_hashes(texts: Sequence[str], lengths: range) -> tuple[np.ndarray, np.ndarray]:
-    """For each run of characters: its text's place in `texts`, and the 32-bit FNV-1a hash of its code points."""
-    return _line_hashes("\n".join([*texts, ""]), lengths)
-
-
-def _line_hashes(text: str, lengths: range) -> tuple[np.ndarray, np.ndarray]:
+    text = SYLLABLES.sub(lambda run: unicodedata.normalize("NFD", run[0]), text)
     points = np.frombuffer(text.encode("utf-32-le", "replace"), "<u4")
     ends = points == ord("\n")
     owners = (ends.cumsum(dtype=np.int32) - ends).astype(np.int32)

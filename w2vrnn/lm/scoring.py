@@ -2,12 +2,14 @@
 
 import itertools
 import math
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from w2vrnn.compute.threads import one_step_behind
 from w2vrnn.lm.evaluation import exponential
 from w2vrnn.lm.loading import as_models
 from w2vrnn.lm.mixture import Mixture
@@ -20,7 +22,9 @@ from w2vrnn.text.reading import nbest, sources
 from w2vrnn.text.reading.sources import Source
 from w2vrnn.text.sequences import ForeignLines, LineEncoder
 from w2vrnn.text.settings import Columns, ReadSettings
-from w2vrnn.text.vocabulary import EOS_WORD
+from w2vrnn.text.vocabulary import EOS, EOS_WORD, UNK
+
+SHORT_LINE = 500  # characters
 
 
 class LineScore(NamedTuple):
@@ -37,7 +41,20 @@ class LineScore(NamedTuple):
         return exponential(-self.log10_prob * math.log(10) / self.tokens)
 
 
-class _Scorer:
+class Scores(NamedTuple):
+    """A batch of lines, with a list for each field of `LineScore`."""
+
+    texts: list[str]
+    log10_probs: list[float]
+    tokens: list[int]
+    unknown: list[int]
+    surprisals: Iterable[Any]
+
+    def lines(self) -> Iterator[LineScore]:
+        return map(LineScore._make, zip(*self))
+
+
+class Scorer:
     """Opens the models that a function's arguments name, and scores batches of lines."""
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
@@ -51,22 +68,53 @@ class _Scorer:
         self.encoder, self.foreign = LineEncoder(self.codec), ForeignLines()
 
     def __call__(self, lines: list[str]) -> Iterator[LineScore]:
-        ids = self.encoder.raw(lines, self.foreign)
-        unseen = ids == UNSEEN
-        starts = np.concatenate([[0], np.flatnonzero(ids == LINE_END) + 1])
-        losses = np.concatenate(list(self.mixture.losses(self.encoder.settled(ids))))
-        log10s = losses.astype(np.float64) / -math.log(10) - np.where(unseen, self.penalty, 0)
-        columns = np.add.reduceat(log10s, starts[:-1]), np.diff(starts), np.add.reduceat(unseen, starts[:-1], dtype=int)
-        details: Iterable[Any] = itertools.repeat(None)
+        return self._scored((lines, self.encoder.raw(lines, self.foreign))).lines()
+
+    def _scored(self, batch: tuple[list[str], np.ndarray]) -> Scores:
+        lines, ids = batch
+        ends, unseen = np.flatnonzero(ids == LINE_END) + 1, np.flatnonzero(ids == UNSEEN)
+        losses = np.concatenate(list(self.mixture.losses(self.encoder.settled(ids))), dtype=np.float64)
+        losses[unseen] += self.penalty * math.log(10)
+        tokens, unknown = np.diff(ends, prepend=0), np.diff(np.searchsorted(unseen, ends), prepend=0)
+        log10_probs = np.add.reduceat(losses, ends - tokens) / -math.log(10)
+        surprisals: Iterable[Any] = itertools.repeat(None)
         if self.per_token:
-            bits = np.split(log10s * -math.log2(10), starts[1:-1])
-            tokens = ([*self.codec.tokenizer.tokens(line), EOS_WORD] for line in lines)
-            details = (list(zip(line, each.tolist())) for line, each in zip(tokens, bits))
-        return map(LineScore._make, zip(lines, *(column.tolist() for column in columns), details))
+            words = ([*self.codec.tokenizer.tokens(line), EOS_WORD] for line in lines)
+            bits = np.split(losses / math.log(2), ends[:-1])
+            surprisals = (list(zip(line, each.tolist())) for line, each in zip(words, bits))
+        return Scores(lines, log10_probs.tolist(), tokens.tolist(), unknown.tolist(), surprisals)
 
     def batches(self, text: Source, reading: ReadSettings | None = None) -> Iterator[sources.Lines]:
         yield from sources.line_batches(text, reading or self.reading)
         self.foreign.report()
+
+    def all_scores(self, text: Source) -> Iterator[Scores]:
+        """An n-gram model scores about as fast as text is read, so there the two overlap."""
+        model: Any = self.mixture.model
+        overlaps = self.mixture.plain and model.kind == "ngram" and model.threads > 1
+        encoded = (
+            ((lines.texts, self.encoder.raw(lines.texts, self.foreign)), overlaps and lines.is_followed)
+            for lines in self.batches(text)
+        )
+        return one_step_behind(self._scored, encoded)
+
+
+def _is_one_short_line(text: Any) -> bool:
+    """A string that names a file is left to the usual way, which refuses it."""
+    if type(text) not in (list, tuple) or len(text) != 1 or type(text[0]) is not str:
+        return False
+    return len(text[0]) < SHORT_LINE and text[0].isprintable() and not os.path.isfile(text[0])
+
+
+def _score_short_line(model: Any, line: str) -> LineScore:
+    """With an n-gram model. Setting up for batches would take ten times as long as this."""
+    codec = model.codec
+    ids = list(map(codec.vocabulary.index.get, codec.tokenizer.tokens(line)))
+    if unknown := ids.count(None):
+        ids = [UNK if each is None else each for each in ids]
+    ids.append(EOS)
+    penalty = unknown * UNKNOWN_PENALTY if unknown and model.has_unknown_class else 0
+    return LineScore(line, model.line_loss(ids) / -math.log(10) - penalty, len(ids), unknown)
 
 
 @documented(ScoringSettings, ReadSettings, UseSettings)
@@ -88,8 +136,10 @@ def score(
 
     Another model can be given to `mix` in, and `valid` text to fit its weight on.
     """
-    scorer = _Scorer(locals())
-    return itertools.chain.from_iterable(scorer(lines.texts) for lines in scorer.batches(text))
+    has_defaults = mix is valid is unknown_penalty is threads is device is precision is None and not per_token
+    if has_defaults and getattr(model, "kind", None) == "ngram" and _is_one_short_line(text):
+        return iter([_score_short_line(model, text[0])])  # type: ignore[index]
+    return itertools.chain.from_iterable(map(Scores.lines, Scorer(locals()).all_scores(text)))
 
 
 @documented(ScoringSettings, ReadSettings, UseSettings)
@@ -111,7 +161,7 @@ def filter_lines(
 
     Another model can be given to `mix` in, and `valid` text to fit its weight on.
     """
-    scorer = _Scorer(locals())
+    scorer = Scorer(locals())
 
     def kept() -> Iterator[str]:
         heading = None
@@ -156,7 +206,7 @@ def rescore(
     Another model can be given to `mix` in, and `valid` text to fit its weight on.
     """
     rescoring = RescoringSettings.take(locals())
-    scorer = _Scorer(locals())
+    scorer = Scorer(locals())
 
     def hypotheses() -> Iterator[Hypothesis]:
         for entries in nbest.read(scorer.batches(text, scorer.reading.as_it_is()), rescoring.first_pass):

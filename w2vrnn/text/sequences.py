@@ -80,7 +80,9 @@ class LineEncoder:
 
     @staticmethod
     def settled(ids: np.ndarray) -> np.ndarray:
-        return np.where(ids == UNSEEN, np.int32(UNK), np.maximum(ids, EOS))
+        settled = ids.copy()
+        settled[ids == LINE_END], settled[ids == UNSEEN] = EOS, UNK
+        return settled
 
     def __call__(self, texts: Sequence[str], foreign: ForeignLines | None = None) -> list[np.ndarray]:
         return split_lines(self.settled(self.raw(list(map(_unbroken, texts)), foreign))) if len(texts) else []

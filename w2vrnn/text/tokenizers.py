@@ -68,7 +68,10 @@ class Tokenizer:
 
     def tokens(self, text: str) -> list[str]:
         """The tokens of a short text, with `<eos>` for each line end."""
-        lines = [self.split(self.normalize(line)) for line in re.split("\r\n|[\r\n]", self.respace(text))]
+        text = self.respace(text)
+        if "\n" not in text and "\r" not in text:
+            return self.split(self.normalize(text))
+        lines = [self.split(self.normalize(line)) for line in re.split("\r\n|[\r\n]", text)]
         return [token for line in lines for token in (*line, EOS_WORD)][:-1]
 
     def pieces(self, tokens: Iterable[str]) -> Iterator[str]:

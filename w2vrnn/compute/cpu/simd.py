@@ -326,6 +326,17 @@ def load_splat(typing: Any, array: Any, at: Any) -> Any:
     return vector(array, types.intp), emit
 
 
+@intrinsic
+def load_8_bytes(typing: Any, array: Any, at: Any) -> Any:
+    """From anywhere in an array of bytes, as one little-endian number."""
+
+    def emit(context: Any, builder: Builder, signature: Any, values: Any) -> Value:
+        address = emit_address(context, builder, array, values[0], values[1], values[1].type(8))
+        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return types.uint64(array, types.intp), emit
+
+
 def emit_prefetch(builder: Builder, address: Value, writing: bool = False, level: int = 3) -> None:
     """Asks for a cache line. An address outside any array is harmless."""
     address = builder.bitcast(address, ir.IntType(8).as_pointer())

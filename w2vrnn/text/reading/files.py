@@ -156,7 +156,8 @@ class TextFile:
     """
 
     def __init__(self, path: FilePath, encoding: str, patient: bool = True) -> None:
-        self.name, self.patient = display_name(path), patient or not is_stream(path)
+        self.name, self.is_stream = display_name(path), is_stream(path)
+        self.patient = patient or not self.is_stream
         blocks = read_text(path, encoding)
         self.start = take_start(blocks, START if self.patient else 1)
         self.blocks = itertools.chain([self.start], blocks)

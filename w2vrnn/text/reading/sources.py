@@ -35,6 +35,8 @@ class Lines(NamedTuple):
     texts: list[str]
     table: Table | None = None
     rows: Sequence[Row] = ()
+    is_followed: bool = False
+    """Whether it is a large batch, after which more can be read without waiting for anyone."""
 
     def place(self, row: int) -> str:
         return f"{self.name}, line {self.numbers[row]}"
@@ -158,8 +160,12 @@ def line_batches(source: Source, reading: ReadSettings, labels: Sequence[str] = 
             continue
         name, blocks = (part.name, part.blocks) if isinstance(part, TextFile) else (GIVEN_TEXT, _blocks(part, False))
         first = 1
+        is_at_hand = not part.is_stream if isinstance(part, TextFile) else isinstance(source, list | tuple)
+        least = files.BLOCK // 2  # a source's last batch is mostly smaller, and a pipe may come next
         for texts in files.line_batches(blocks):
-            yield Lines(name, range(first, first + len(texts)), texts)
+            yield Lines(
+                name, range(first, first + len(texts)), texts, is_followed=is_at_hand and sum(map(len, texts)) > least
+            )
             first += len(texts)
 
 
