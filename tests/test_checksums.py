@@ -81,7 +81,7 @@ def test_missing_keys_take_defaults_and_the_record_of_options_does_not_matter():
         ({"config": {"later_key": True}}, "later_key"),
         ({"config": {"cell": "later"}}, "later"),
         ({"kind": "later_kind"}, "later_kind"),
-        ({"tensors": {"extra": np.zeros(2, np.float16)}}, "F16"),
+        ({"tensors": {"extra": np.zeros(2, np.uint16)}}, "U16"),
     ],
     ids=lambda each: each if isinstance(each, str) else "",
 )

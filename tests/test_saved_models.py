@@ -36,7 +36,7 @@ def answers(path):
     if kind == "seq2seq":
         model = w2vrnn.load(path)
         return model.translate(TEXTS) + model.translate(TEXTS, 2), model.attention(TEXTS[0])[2].ravel().tolist()
-    model = w2vrnn.load(path)
+    model = w2vrnn.load(path, precision="float32")
     text = w2vrnn.sample(model, prompt="the", temperature=0, length=6, precision="float32")
     return [text], [line.log10_prob for line in w2vrnn.score(model, TEXTS, unknown_penalty=7)]
 

@@ -29,6 +29,7 @@ from .models import info as info
 from .models import load as load
 from .ngram.training import train_ngram as train_ngram
 from .nn.language_model import LanguageModel as LanguageModel
+from .quantization.quantize import quantize as quantize
 from .seq2seq.model import Seq2seq as Seq2seq
 from .seq2seq.model import compare_translations as compare_translations
 from .seq2seq.model import load_seq2seq as load_seq2seq

@@ -157,7 +157,8 @@ class UseSettings(ThreadSettings):
     device: str | None = setting(None, "Where the arithmetic runs.", choices=DEVICES, shown="cpu")
     precision: str | None = setting(
         None,
-        "Of a neural model's products. int8 is fastest and least exact. auto is float32, but int8 for sampling.",
+        "Of a neural model's products. int8 is fastest and least exact. "
+        "auto is float32, but int8 for sampling and for a quantised model.",
         choices=(*PRECISIONS, "int8"),
         shown="auto",
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from w2vrnn.compute.cpu.jit import inline, kernel
 from w2vrnn.compute.cpu.simd import prefetch_to_read
+from w2vrnn.compute.quantized import QuantizedMatrix
 from w2vrnn.text.numbering import LF, SPACE, Respelling, u64
 from w2vrnn.text.reading import sources
 from w2vrnn.text.reading.blocks import whole_words
@@ -126,10 +127,14 @@ def _add_up(bags: Features, table: np.ndarray, sums: np.ndarray) -> None:
         start = end
 
 
-def sums_of_rows(bags: Features, table: np.ndarray) -> np.ndarray:
+def sums_of_rows(bags: Features, table: np.ndarray | QuantizedMatrix) -> np.ndarray:
     """What `BagNetwork` computes: the sum of each text's rows, over the root of their number."""
     sums = np.zeros((len(bags.ends), table.shape[1]), np.float32)
-    _add_up(bags, table, sums)
+    if isinstance(table, QuantizedMatrix):  # with a scale for each column
+        _add_up(bags, table.codes, sums)
+        sums *= table.scales.reshape(table.shape[1])
+    else:
+        _add_up(bags, table, sums)
     return sums / np.sqrt(np.maximum(np.diff(bags.ends, prepend=0), 1), dtype=np.float32)[:, None]
 
 

@@ -21,8 +21,10 @@ from w2vrnn.nn.examples import by_length
 from w2vrnn.progress import log
 from w2vrnn.settings import UseSettings, documented
 from w2vrnn.storage import model_file
-from w2vrnn.storage.model_file import Model, Stored
+from w2vrnn.storage.bits import PackedIntegers, unpack_all
+from w2vrnn.storage.model_file import QUANTIZED, Model, ModelFile, Stored
 from w2vrnn.storage.paths import FilePath
+from w2vrnn.storage.quantized_tensors import restore_integers, store_integers
 from w2vrnn.text.codec import Codec, restore_tokenizer, store_tokenizer
 from w2vrnn.text.numbering import LF, Respelling
 from w2vrnn.text.reading import labels, markup, sources
@@ -79,11 +81,11 @@ def hashed_groups(respelling: Respelling, texts: Sequence[str]) -> Iterator[bags
 class BagReader:
     """Texts as the bag network takes them. `buckets` are the hashes that have a row."""
 
-    def __init__(self, tokenizer: Tokenizer, buckets: np.ndarray) -> None:
-        self.tokenizer = tokenizer
-        self.buckets = buckets
-        self.size = len(buckets)
-        self.rows = bags.bucket_rows(buckets)
+    def __init__(self, tokenizer: Tokenizer, buckets: np.ndarray | PackedIntegers) -> None:
+        self.tokenizer, self._stored_buckets = tokenizer, buckets
+        self.buckets = buckets if isinstance(buckets, np.ndarray) else unpack_all(buckets, np.int32)
+        self.size = len(self.buckets)
+        self.rows = bags.bucket_rows(self.buckets)
 
     @per_thread
     def respelling(self) -> Respelling:
@@ -98,7 +100,13 @@ class BagReader:
 
     def stored(self) -> Stored:
         metadata, tensors = store_tokenizer(self.tokenizer)
-        return metadata, tensors | {"buckets": self.buckets}
+        return metadata, tensors | store_integers("buckets", self._stored_buckets)
+
+    @classmethod
+    def restore(cls, file: ModelFile) -> "BagReader":
+        if "buckets" in file.entries:
+            return cls(restore_tokenizer(file), file.tensor("buckets", (None,), np.int32))
+        return cls(restore_tokenizer(file), restore_integers(file, "buckets", None))
 
 
 def build_network(config: ClassifierConfig, words: int, classes: int) -> ClassifierNetwork:
@@ -202,7 +210,7 @@ class Classifier(Model):
     def stored(self) -> Stored:
         metadata, tensors = self.reader.stored()
         metadata |= {"config": self.network.config.as_dict(), "labels": self.labels} | self.details
-        return metadata, tensors | self.network.parameters.on_host(self.ops)
+        return metadata, tensors | self.network.parameters.stored(self.ops)
 
 
 @documented(UseSettings)
@@ -210,13 +218,13 @@ def load_classifier(
     path: FilePath, *, threads: int | None = None, device: str | None = None, precision: str | None = None
 ) -> Classifier:
     """Reads a text classifier."""
-    ops = for_use(UseSettings.take(locals()))
-    file = model_file.load(path, Classifier.kind)
+    use, file = UseSettings.take(locals()), model_file.load(path, Classifier.kind)
+    ops = for_use(use, is_quantized=QUANTIZED in file.metadata)
     config = file.config(ClassifierConfig)
     with file.reading():
         names, reader = [str(label) for label in file.metadata["labels"]], None
         if config.arch == "bow":
-            reader = BagReader(restore_tokenizer(file), file.tensor("buckets", (None,), np.int32))
+            reader = BagReader.restore(file)
         chosen = reader or TokenReader(Codec.restore(file))
         if not (names and chosen.size):
             raise file.damaged("it has no labels or no features")
@@ -246,7 +254,7 @@ def classify_batches(arguments: Mapping[str, Any]) -> Iterator[Answers]:
     model, reading, use = arguments["model"], ReadSettings.take(arguments), UseSettings.take(arguments)
     if not isinstance(model, Classifier):
         model = load_classifier(model, **vars(use))
-    elif (ops := for_use(use, model.ops)) is not model.ops:
+    elif (ops := for_use(use, model.ops, QUANTIZED in model.details)) is not model.ops:
         model = dataclasses.replace(model, ops=ops)
     foreign = ForeignLines()
 

@@ -30,7 +30,7 @@ from w2vrnn.settings import (
     inherit,
 )
 from w2vrnn.storage import model_file
-from w2vrnn.storage.model_file import Model, Stored
+from w2vrnn.storage.model_file import QUANTIZED, Model, Stored
 from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.reading import labels
 
@@ -132,7 +132,7 @@ class SequenceModel(Model):
     def stored(self) -> Stored:
         metadata = {"config": self.network.config.as_dict(), "classes": self.classes} | self.details
         tensors = {"input_scaling": self.input_scaling, "target_scaling": self.target_scaling}
-        return metadata, tensors | self.network.parameters.on_host(self.ops)
+        return metadata, tensors | self.network.parameters.stored(self.ops)
 
 
 def _network(config: EncoderConfig, classes: list[Any], target_scaling: np.ndarray) -> RecurrentNetwork:
@@ -144,8 +144,8 @@ def load_sequence_model(
     path: FilePath, *, threads: int | None = None, device: str | None = None, precision: str | None = None
 ) -> SequenceModel:
     """Reads a model of numeric sequences."""
-    ops = for_use(UseSettings.take(locals()))
-    file = model_file.load(path, SequenceModel.kind)
+    use, file = UseSettings.take(locals()), model_file.load(path, SequenceModel.kind)
+    ops = for_use(use, is_quantized=QUANTIZED in file.metadata)
     config = file.config(EncoderConfig)
     with file.reading():
         classes, columns = file.metadata["classes"], file.entries["target_scaling"].unverified.shape[1:2]

@@ -1,13 +1,26 @@
-"""Commands on saved models of any kind: `info`, `export` and `plot`."""
+"""Commands on saved models of any kind: `info`, `export`, `quantize` and `plot`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from w2vrnn.cli.flags import as_flags
-from w2vrnn.cli.options import default_model, file_option, model_option, output_options, report_options, typed_text
+from w2vrnn.cli.options import (
+    as_paths,
+    default_model,
+    file_option,
+    model_option,
+    output_options,
+    report_options,
+    settings_options,
+    typed_text,
+)
 from w2vrnn.cli.output import print_json
 from w2vrnn.embeddings.settings import EXPORT_FORMATS, MAP_WORDS, export_format
+from w2vrnn.quantization.settings import QuantizationSettings, described_size
+from w2vrnn.settings import ThreadSettings
+from w2vrnn.text.settings import ReadSettings
 
 LM_FORMATS = {"arpa": "ngram", "torch": "lm", "onnx": "lm"}
 
@@ -79,6 +92,48 @@ def export(model: str | None, as_json: bool, **options: Any) -> None:
     _wrote(models.export(model or default_model(kind), **options), as_json)
 
 
+def _moved(figures: dict[str, float]) -> Iterator[str]:
+    if "perplexity" in figures:
+        before, after = figures["perplexity_before"], figures["perplexity"]
+        yield f"Perplexity: {before:.2f} before, {after:.2f} after ({after / before - 1:+.2%})"
+    if "accuracy" in figures:
+        yield f"Accuracy: {figures['accuracy_before']:.2%} before, {figures['accuracy']:.2%} after"
+    if "answers_changed" in figures:
+        yield f"Answers that changed: {figures['answers_changed']:.2%}"
+    if "neighbours_changed" in figures:
+        yield f"Nearest words that changed: {figures['neighbours_changed']:.1%}"
+
+
+@click.command()
+@file_option("-m", "--model", required=True, help="The model to read.")
+@output_options(None)
+@settings_options(QuantizationSettings)
+@file_option(
+    "--valid",
+    type=click.Path(allow_dash=True),
+    callback=as_paths,
+    help="Data to compare the two models on: text, labelled examples, lines to translate, or analogies.",
+)
+@settings_options(ReadSettings, ThreadSettings)
+@report_options
+def quantize(as_json: bool, **options: Any) -> None:
+    """\b
+    Example: w2vrnn quantize -m models/lm.safetensors -o small.safetensors
+
+    Write a smaller copy of a model. It works wherever the original does, and takes less memory too.
+    """
+    from w2vrnn.quantization import quantize
+
+    result = quantize.quantize(**options)
+    if as_json:
+        print_json({"output": options["output"]} | {key: each for key, each in vars(result).items() if key != "model"})
+        return
+    sizes = f"{described_size(result.bytes)}, {result.bytes / result.bytes_before:.1%}"
+    click.echo(f"Wrote {options['output']}: {sizes} of {described_size(result.bytes_before)} ({_plain(result.method)})")
+    for line in _moved(result.valid):
+        click.echo(line)
+
+
 @click.group()
 def plot() -> None:
     """\b
@@ -145,4 +200,4 @@ def attention(as_json: bool, **options: Any) -> None:
     _wrote([options["output"]], as_json)
 
 
-COMMANDS = [info, export, plot]
+COMMANDS = [info, export, quantize, plot]

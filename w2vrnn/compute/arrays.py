@@ -15,6 +15,7 @@ import numpy as np
 from w2vrnn.compute import bptt
 from w2vrnn.compute.bptt import Array, Layer
 from w2vrnn.compute.formulas import Hyperparameters, UpdateRule
+from w2vrnn.compute.quantized import QuantizedMatrix
 from w2vrnn.compute.random_bits import random_bits
 from w2vrnn.compute.threads import per_thread
 
@@ -98,6 +99,9 @@ class ArrayOps:
         return nullcontext()
 
     def to_host(self, array: Array) -> np.ndarray:
+        """A copy in NumPy. A quantised matrix becomes floats."""
+        if isinstance(array, QuantizedMatrix):
+            return np.asarray(array)
         return array.copy() if isinstance(array, np.ndarray) else array.get()
 
     def assign(self, array: Array, values: np.ndarray) -> None:

@@ -26,27 +26,29 @@ def backend(run: RunSettings, precision: str = "float32", frozen: bool = False) 
     return CpuOps(thread_count(run.threads), precision, frozen)
 
 
-def for_use(use: UseSettings, current: ArrayOps | None = None) -> ArrayOps:
+def for_use(use: UseSettings, current: ArrayOps | None = None, is_quantized: bool = False) -> ArrayOps:
     """The back end for a trained model. One that is open on a `current` one keeps its device: weights do not move."""
     device = use.device or (current.device if current else "cpu")
     if current and device != current.device:
         raise SettingsError(f"This model is open on {current.device}. Load it again, with `device={device!r}`.")
     if use.precision == "int8" and device != "cpu":
         raise SettingsError("`precision='int8'` runs only on the CPU.")
-    precision = "float32" if use.precision == "auto" else use.precision
+    precision = use.precision or (current.precision if current else "auto")
+    if precision == "auto":
+        precision = "int8" if is_quantized and gains_from_int8(device) else "float32"
     if current is None:
-        return backend(RunSettings(use.threads, device=device), precision or "float32", frozen=True)
-    threads, precision = use.threads or current.threads, precision or current.precision
+        return backend(RunSettings(use.threads, device=device), precision, frozen=True)
+    threads = use.threads or current.threads
     if (threads, precision) == (current.threads, current.precision):
         return current
     make = partial(backend, RunSettings(threads, device=device), precision, frozen=True)
     return current.made_once((threads, precision), make) if isinstance(current, FastOps) else make()
 
 
-def gains_from_int8(ops: ArrayOps) -> bool:
+def gains_from_int8(device: str) -> bool:
     from w2vrnn.compute.cpu import host
 
-    return ops.device == "cpu" and host.INT8 != "portable"
+    return device == "cpu" and host.INT8 != "portable"
 
 
 def compiling_ahead(device: str, threads: int | None, job: str, *arguments: Any) -> AbstractContextManager[None]:

@@ -11,6 +11,7 @@ from typing import Any
 
 from w2vrnn.compute.arrays import Array, ArrayOps, StackBackward, rows
 from w2vrnn.compute.bptt import Layer
+from w2vrnn.compute.quantized import QuantizedMatrix
 from w2vrnn.compute.threads import per_thread
 
 Packed = Any  # a matrix in the form that its back end multiplies fastest
@@ -37,7 +38,8 @@ class FastOps(ArrayOps, ABC):
         """Prepares a right operand that several products use. With `gates`, it is for the time loop."""
         if not self.frozen:
             return self._pack(matrix, gates, lasting=False)
-        key = self._address(matrix), matrix.shape, matrix.strides, gates
+        held = matrix.codes if isinstance(matrix, QuantizedMatrix) else matrix
+        key = self._address(held), held.shape, held.strides, gates
         return self.made_once(key, lambda: (matrix, self._pack(matrix, gates, lasting=True)))[1]
 
     def made_once[Made](self, key: Hashable, make: Callable[[], Made]) -> Made:

@@ -76,7 +76,7 @@ def score_analogies(
     vectors: WordVectors, sections: dict[str, list[list[str]]], top_words: int, method: str
 ) -> AnalogyScore:
     rows, first_rows = _first_rows(vectors, top_words)
-    units = unit(vectors.vectors[:top_words])
+    units = unit(vectors.matrix[:top_words])
     scores = {}
     for name, questions in sections.items():
         known = np.array([[rows[word] for word in words] for words in questions if all(word in rows for word in words)])
@@ -98,7 +98,7 @@ def score_pairs(vectors: WordVectors, pairs: list[tuple[str, str, float]]) -> Pa
     expected, found = [], []
     for *words, score in pairs:
         both = [
-            vectors.vectors[rows[fold(word)]] if fold(word) in rows else vectors.get(word) for word in map(str, words)
+            vectors.matrix[rows[fold(word)]] if fold(word) in rows else vectors.get(word) for word in map(str, words)
         ]
         if all(vector is not None for vector in both):
             first, second = unit(np.array(both))

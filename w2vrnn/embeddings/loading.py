@@ -1,16 +1,18 @@
 """Opens word vectors, whichever tool wrote them."""
 
 import os
+from typing import Any
 
 import numpy as np
 
-from w2vrnn.embeddings import formats
+from w2vrnn.embeddings import formats, product_codes
 from w2vrnn.embeddings.settings import ngram_lengths
 from w2vrnn.embeddings.subwords import Subwords
 from w2vrnn.embeddings.vectors import WordVectors
 from w2vrnn.storage import model_file, tensor_file
-from w2vrnn.storage.model_file import ModelFile
+from w2vrnn.storage.model_file import QUANTIZED, ModelFile
 from w2vrnn.storage.paths import FilePath
+from w2vrnn.storage.quantized_tensors import restore_weights
 from w2vrnn.text.codec import Codec, restore_tokenizer, restore_words
 from w2vrnn.text.tokenizers import WordTokenizer
 from w2vrnn.text.vocabulary import FIRST_WORD
@@ -29,7 +31,7 @@ def load_vectors(path: FilePath) -> WordVectors:
     file = model_file.load(path, WordVectors.kind, "lm")
     if file.kind != WordVectors.kind:
         codec = Codec.restore(file)
-        table = file.finite("embedding", (len(codec.vocabulary), None))
+        table = restore_weights(file, "embedding", (len(codec.vocabulary), None))
         words, vectors = codec.vocabulary.words[FIRST_WORD:], table[FIRST_WORD:].copy()
         return WordVectors(words, vectors, codec.tokenizer, knows_tokenizer=True)
     return _restore(file)
@@ -39,7 +41,9 @@ def _restore(file: ModelFile) -> WordVectors:
     """The large tensors stay unread, so that looking up one of a million words takes no time. Queries notice NaN."""
     unverified = {}
 
-    def lazily(name: str, shape: tuple[int | None, ...]) -> np.ndarray:
+    def lazily(name: str, shape: tuple[int, int | None]) -> Any:
+        if f"{name}.codes" in file.entries:
+            return product_codes.restore(file, name, *shape)
         entry = file.entry(name, shape)
         if entry.unverified.nbytes <= VERIFIED_AT_ONCE:
             return entry.verified()
@@ -75,6 +79,6 @@ def _restore(file: ModelFile) -> WordVectors:
         phrases=phrases,
         details=details,
         extras=extras,
-        knows_tokenizer=bool(details) or tokenizer.name != "word",  # another tool's may have been saved as ours
+        knows_tokenizer=bool(details.keys() - {QUANTIZED}) or tokenizer.name != "word",  # or else another tool's
         unverified=unverified,
     )

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from w2vrnn.embeddings.product_codes import ProductCodes
+
 MOST_NGRAMS = 2_000_000
 SYLLABLES = re.compile("[가-힣]+")
 
@@ -51,7 +53,7 @@ def index_ngrams(words: Sequence[str], lengths: range) -> tuple[np.ndarray, np.n
 class Subwords:
     lengths: range
     hashes: np.ndarray
-    vectors: np.ndarray
+    vectors: np.ndarray | ProductCodes
 
     def compose(self, word: str) -> np.ndarray | None:
         """The mean over the word's n-grams that training saw, if there are any."""

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from w2vrnn.embeddings import product_codes
+from w2vrnn.embeddings.product_codes import ProductCodes
 from w2vrnn.embeddings.settings import ANALOGY_METHODS, JOINER
 from w2vrnn.embeddings.subwords import Subwords
 from w2vrnn.errors import SettingsError, W2vrnnError
@@ -36,10 +38,10 @@ def checked(numbers: np.ndarray) -> np.ndarray:
     return numbers
 
 
-def row_norms(matrix: np.ndarray) -> np.ndarray:
+def row_norms(matrix: np.ndarray | ProductCodes) -> np.ndarray:
     """Lengths, with 1 for a zero vector, whose cosines are then 0."""
-    norms = checked(np.sqrt(np.einsum("nd,nd->n", matrix, matrix)))
-    return np.where(norms > 0, norms, 1).astype(np.float32)
+    norms = matrix.lengths() if isinstance(matrix, ProductCodes) else np.sqrt(np.einsum("nd,nd->n", matrix, matrix))
+    return np.where(checked(norms) > 0, norms, 1).astype(np.float32)
 
 
 def unit(matrix: np.ndarray) -> np.ndarray:
@@ -64,7 +66,7 @@ class WordVectors(Model):
     def __init__(
         self,
         words: list[str],
-        vectors: np.ndarray,
+        vectors: np.ndarray | ProductCodes,
         tokenizer: Tokenizer | None = None,
         *,
         subwords: Subwords | None = None,
@@ -74,7 +76,8 @@ class WordVectors(Model):
         knows_tokenizer: bool = False,
         unverified: dict[str, Tensor] | None = None,
     ) -> None:
-        self.words, self._rows, self.subwords = words, np.asarray(vectors, np.float32), subwords
+        self.words, self.subwords = words, subwords
+        self._rows = vectors if isinstance(vectors, ProductCodes) else np.asarray(vectors, np.float32)
         self.tokenizer = tokenizer or WordTokenizer()
         self.phrases = phrases
         """Whether training joined words into phrases."""
@@ -95,9 +98,15 @@ class WordVectors(Model):
                 self._unverified.pop(name, None)
 
     @property
-    def vectors(self) -> np.ndarray:
+    def matrix(self) -> np.ndarray | ProductCodes:
+        """`vectors`, as they are stored."""
         self.verify("vectors")
         return self._rows
+
+    @cached_property
+    def vectors(self) -> np.ndarray:
+        """A quantised model decodes them all for this, which no query needs."""
+        return np.asarray(self.matrix)
 
     def __repr__(self) -> str:
         return f"<WordVectors: {len(self.words):,} words x {self.dim}>"
@@ -118,7 +127,7 @@ class WordVectors(Model):
 
     @cached_property
     def norms(self) -> np.ndarray:
-        return self.extras["norms"] if "norms" in self.extras else row_norms(self.vectors)
+        return self.extras["norms"] if "norms" in self.extras else row_norms(self.matrix)
 
     @cached_property
     def index(self) -> dict[str, int]:
@@ -180,9 +189,9 @@ class WordVectors(Model):
         units, count = self._units(positive + negative), len(positive)
         if method == "3cosadd":
             query = units[:count].sum(axis=0) - units[count:].sum(axis=0)
-            scores = self.vectors @ unit(query[None])[0] / self.norms
+            scores = self.matrix @ unit(query[None])[0] / self.norms
         else:  # Levy and Goldberg (2014)
-            shifted = (1 + units @ self.vectors.T / self.norms) / 2
+            shifted = (1 + np.array([self.matrix @ each for each in units]) / self.norms) / 2
             scores = shifted[:count].prod(axis=0) / (shifted[count:].prod(axis=0) + COSMUL_EPSILON)
         asked = {row for word in positive + negative if (row := self.row(word)) is not None}
         best = np.argpartition(-checked(scores), min(top + len(asked), len(scores)) - 1)[: top + len(asked)]
@@ -237,8 +246,11 @@ class WordVectors(Model):
         self.verify()
         metadata, tensors = store_tokenizer(self.tokenizer)
         metadata |= self.details | {"config": {"phrases": self.phrases}, "vocabulary": len(self.words)}
-        tensors |= self.extras | {"words": pack_words(self.words), "vectors": self.vectors, "norms": self.norms}
+        tensors |= self.extras | {"words": pack_words(self.words)} | product_codes.store("vectors", self.matrix)
+        if isinstance(self.matrix, np.ndarray):
+            tensors["norms"] = self.norms
         if self.subwords:
             metadata["ngram_lengths"] = self.subwords.lengths[0], self.subwords.lengths[-1]
-            tensors |= {"ngram_hashes": self.subwords.hashes, "ngram_vectors": self.subwords.vectors}
+            tensors |= {"ngram_hashes": self.subwords.hashes}
+            tensors |= product_codes.store("ngram_vectors", self.subwords.vectors)
         return metadata, tensors

@@ -62,8 +62,8 @@ class Reader:
             self.network = LanguageNetwork(model.network.config, len(model.codec.vocabulary))
             self.ops = model.ops.like(frozen=False)
             self.network.parameters.allocate(self.ops, trainable=True)
-            self.trained = model.network.parameters.values
-            self.network.parameters.values[...] = self.trained
+            self.network.parameters.assign(self.ops, model.network.parameters.on_host(model.ops))
+            self.trained = self.network.parameters.values.copy()
             self.squares = self.ops.zeros(len(self.network.parameters.values))
         self.state = self.network.stack.zero_state(self.ops, 1)
 

@@ -80,13 +80,13 @@ def perplexity(
     device: str | None = None,
     precision: str | None = None,
 ) -> Perplexity:
-    """The perplexity of `text`, or of a data set's test split. It is in float32, however the model was opened.
+    """The perplexity of `text`, or of a data set's test split. It ignores the precision that a model was opened in.
 
     The weights of a cache and of the model to `mix` in are fitted on `valid`, or on the data set's validation split.
     """
     arguments = locals()
     mixing, reading = MixingSettings.take(arguments), ReadSettings.take(arguments)
-    use = fill(UseSettings.take(arguments), {"precision": "float32"})
+    use = fill(UseSettings.take(arguments), {"precision": "auto"})
     if (text is None) == (dataset is None):
         raise SettingsError("Give either a text to score or `dataset`.")
     mixture = Mixture(*as_models(model, mix, use), mixing, independent_lines)

@@ -15,7 +15,7 @@ from w2vrnn.nn.decoding import Rules
 from w2vrnn.nn.language_model import LanguageModel
 from w2vrnn.nn.settings import DecodingSettings
 from w2vrnn.settings import UseSettings
-from w2vrnn.storage.model_file import ModelFile, Stored
+from w2vrnn.storage.model_file import QUANTIZED, ModelFile, Stored
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.vocabulary import EOS, UNK
 
@@ -104,27 +104,27 @@ class RecurrentModel(LanguageModel):
 
     @classmethod
     def restore(cls, file: ModelFile, use: UseSettings) -> "RecurrentModel":
-        codec, ops = Codec.restore(file), for_use(use)
+        codec, ops = Codec.restore(file), for_use(use, is_quantized=QUANTIZED in file.metadata)
         network = LanguageNetwork(file.config(LanguageConfig), len(codec.vocabulary))
         network.parameters.load(ops, file)
         return cls(codec, network, ops, file.details(), use.precision)
 
     def used_with(self, use: UseSettings) -> "RecurrentModel":
-        ops, precision = for_use(use, self.ops), use.precision or self.asked_precision
+        ops, precision = for_use(use, self.ops, QUANTIZED in self.details), use.precision or self.asked_precision
         if ops is self.ops and precision == self.asked_precision:
             return self
         return RecurrentModel(self.codec, self.network, ops, self.details, precision)
 
     def for_sampling(self) -> "RecurrentModel":
         """In int8, unless a precision was asked for."""
-        if self.asked_precision == "auto" and gains_from_int8(self.ops):
+        if self.asked_precision == "auto" and gains_from_int8(self.ops.device):
             return self.used_with(UseSettings(precision="int8"))
         return self
 
     def stored(self) -> Stored:
         metadata, tensors = self.codec.stored()
         metadata |= {"config": self.network.config.as_dict()} | self.details
-        return metadata, tensors | self.network.parameters.on_host(self.ops)
+        return metadata, tensors | self.network.parameters.stored(self.ops)
 
     def start(self, count: int) -> Array:
         return self.network.stack.zero_state(self.ops, count)

@@ -46,7 +46,7 @@ class Start:
             file = model_file.load(init_from, RecurrentModel.kind)
             self.codec, self.config = Codec.restore(file), file.config(LanguageConfig)
             weights = LanguageNetwork(self.config, len(self.codec.vocabulary)).parameters.read(file)
-            self.weights = {name: array.copy() for name, array in weights.items()}  # the file may be replaced
+            self.weights = {name: np.array(array) for name, array in weights.items()}  # the file may be replaced
 
     def with_sizes[Filled: Settings](self, settings: Filled) -> Filled:
         """The settings, with those of a network that follow from the file."""

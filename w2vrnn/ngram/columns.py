@@ -10,14 +10,11 @@ from numba.extending import overload
 from w2vrnn.compute.cpu.jit import OPTIONS
 from w2vrnn.compute.cpu.simd import load_8_bytes, prefetch_to_read
 from w2vrnn.storage import bits
+from w2vrnn.storage.bits import PackedIntegers
+from w2vrnn.storage.model_file import ModelFile
+from w2vrnn.storage.quantized_tensors import Tensors, restore_integers, store_integers
 
 u64 = np.uint64  # an unsigned index spares Numba's test for a negative one
-
-
-class PackedIntegers(NamedTuple):
-    data: np.ndarray
-    bits: int
-    size: int
 
 
 class PackedFloats(NamedTuple):
@@ -29,7 +26,20 @@ class PackedFloats(NamedTuple):
     levels: np.ndarray
 
 
-Column = Any  # an array, or one of those two
+Column = Any  # an array, PackedIntegers or PackedFloats
+
+
+def store(name: str, column: Column) -> Tensors:
+    if isinstance(column, PackedFloats):
+        return store_integers(name, PackedIntegers(*column[:3])) | {f"{name}.levels": column.levels}
+    return store_integers(name, column)
+
+
+def restore(file: ModelFile, name: str, size: int, dtype: type) -> Column:
+    if name in file.entries:
+        return file.weights(name, (size,)) if dtype is np.float32 else file.tensor(name, (size,), dtype)
+    packed = restore_integers(file, name, size)
+    return PackedFloats(*packed, file.weights(f"{name}.levels", (1 << packed.bits,))) if dtype is np.float32 else packed
 
 
 def length(column: Column) -> int:

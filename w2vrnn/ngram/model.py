@@ -9,13 +9,14 @@ import numba
 import numpy as np
 
 from w2vrnn.compute.threads import per_thread, run_parts, share, thread_count
+from w2vrnn.ngram import columns
 from w2vrnn.ngram.columns import take
 from w2vrnn.ngram.settings import MAX_ORDER
 from w2vrnn.ngram.trie import Trie, WordGroup
 from w2vrnn.ngram.walk import NO_INDEX, Work, make_index, walk
 from w2vrnn.nn.language_model import LanguageModel
 from w2vrnn.settings import UseSettings
-from w2vrnn.storage.model_file import ModelFile, Stored
+from w2vrnn.storage.model_file import QUANTIZED, ModelFile, Stored
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.corpus import SLICE
 from w2vrnn.text.vocabulary import EOS, FIRST_WORD, UNK
@@ -87,10 +88,10 @@ class NgramModel(LanguageModel):
             raise file.damaged("its orders do not fit its vocabulary")
         contexts, total = starts[-2:].tolist()
         trie = Trie(
-            file.tensor("last_words", (total,), np.int32),
-            file.weights("log_probabilities", (total,)),
-            file.weights("backoffs", (contexts,)),
-            file.tensor("children", (contexts + 1,), np.int32),
+            columns.restore(file, "last_words", total, np.int32),
+            columns.restore(file, "log_probabilities", total, np.float32),
+            columns.restore(file, "backoffs", contexts, np.float32),
+            columns.restore(file, "children", contexts + 1, np.int32),
             starts,
         )
         if not trie.is_sound():
@@ -105,9 +106,11 @@ class NgramModel(LanguageModel):
         return other
 
     def stored(self) -> Stored:
-        metadata, tensors = self.codec.stored()
+        metadata, tensors = self.codec.stored(packs_counts=QUANTIZED in self.details)
         metadata |= {"order": self.trie.order, "ngrams": np.diff(self.trie.order_starts).tolist()}
-        return metadata | self.details, tensors | self.trie._asdict()
+        for name, column in self.trie._asdict().items():
+            tensors |= columns.store(name, column)
+        return metadata | self.details, tensors
 
     def frequencies(self) -> np.ndarray:
         """An ARPA file has no counts, so there the unigrams serve."""

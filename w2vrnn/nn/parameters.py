@@ -10,7 +10,9 @@ import numpy as np
 
 from w2vrnn.compute.arrays import Array, ArrayOps
 from w2vrnn.compute.memory import aligned_zeros, round_up
+from w2vrnn.compute.quantized import QuantizedMatrix
 from w2vrnn.storage.model_file import ModelFile
+from w2vrnn.storage.quantized_tensors import restore_weights, store_matrix
 
 ALIGNMENT = 64
 
@@ -63,6 +65,9 @@ class Parameters:
         self.segments: list[Segment] = []
         self.values: Array = None
         self.gradients: Array = None
+        self.quantized: dict[str, QuantizedMatrix] = {}
+        """Those that the file held so. On the CPU they take the place of views of `values`."""
+        self._apart: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"gradients": None}
@@ -75,7 +80,10 @@ class Parameters:
         self._make_views()
 
     def _make_views(self) -> None:
-        for parameter in self.named.values():
+        for name, parameter in self.named.items():
+            if name in self._apart:
+                parameter.value = self.quantized[name]
+                continue
             parameter.value = None if self.values is None else parameter.view(self.values)
             parameter.gradient = None if self.gradients is None else parameter.view(self.gradients)
 
@@ -92,7 +100,8 @@ class Parameters:
             return parameter.name if parameter.table else "", parameter.decays
 
         size = 0
-        for (table, decays), group in itertools.groupby(sorted(self.named.values(), key=kind), kind):
+        in_buffers = [parameter for name, parameter in self.named.items() if name not in self._apart]
+        for (table, decays), group in itertools.groupby(sorted(in_buffers, key=kind), kind):
             start = size
             for parameter in group:
                 parameter.start = size
@@ -107,18 +116,29 @@ class Parameters:
     def random(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
         return {name: (2 * rng.random(p.shape, np.float32) - 1) * np.float32(p.bound) for name, p in self.named.items()}
 
-    def assign(self, ops: ArrayOps, weights: Mapping[str, np.ndarray]) -> None:
+    def assign(self, ops: ArrayOps, weights: Mapping[str, Any]) -> None:
         for name, parameter in self.named.items():
-            ops.assign(parameter.value, weights[name])
+            if name not in self._apart:
+                ops.assign(parameter.value, np.asarray(weights[name]))
 
-    def read(self, file: ModelFile) -> dict[str, np.ndarray]:
-        return {name: file.weights(name, parameter.shape) for name, parameter in self.named.items()}
+    def read(self, file: ModelFile) -> dict[str, np.ndarray | QuantizedMatrix]:
+        return {name: restore_weights(file, name, parameter.shape) for name, parameter in self.named.items()}
 
     def load(self, ops: ArrayOps, file: ModelFile) -> None:
         """Checks the file before allocating anything by its settings."""
         weights = self.read(file)
+        self.quantized = {name: each for name, each in weights.items() if isinstance(each, QuantizedMatrix)}
+        self._apart = set(self.quantized) if ops.device == "cpu" else set()
         self.allocate(ops, trainable=False)
         self.assign(ops, weights)
 
     def on_host(self, ops: ArrayOps) -> dict[str, np.ndarray]:
+        """In floats."""
         return {name: ops.to_host(parameter.value) for name, parameter in self.named.items()}
+
+    def stored(self, ops: ArrayOps) -> dict[str, np.ndarray]:
+        tensors: dict[str, np.ndarray] = {}
+        for name, parameter in self.named.items():
+            weights = self.quantized[name] if name in self.quantized else ops.to_host(parameter.value)
+            tensors |= store_matrix(name, weights)
+        return tensors

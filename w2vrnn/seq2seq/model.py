@@ -25,7 +25,7 @@ from w2vrnn.seq2seq.network import EncoderDecoder, Memory, Seq2seqConfig, Source
 from w2vrnn.seq2seq.settings import TranslationSettings
 from w2vrnn.settings import UseSettings, documented
 from w2vrnn.storage import model_file
-from w2vrnn.storage.model_file import Model, Stored
+from w2vrnn.storage.model_file import QUANTIZED, Model, Stored
 from w2vrnn.storage.paths import FilePath
 from w2vrnn.text.codec import Codec
 from w2vrnn.text.reading import sources
@@ -164,7 +164,7 @@ class Seq2seq(Model, decoding.Stepper):
     def stored(self) -> Stored:
         metadata, tensors = model_file.nested("source", self.source.stored(), self.target.stored())
         metadata |= {"config": self.network.config.as_dict(), "stretch": self.stretch} | self.details
-        return metadata, tensors | self.network.parameters.on_host(self.ops)
+        return metadata, tensors | self.network.parameters.stored(self.ops)
 
 
 @documented(UseSettings)
@@ -172,8 +172,8 @@ def load_seq2seq(
     path: FilePath, *, threads: int | None = None, device: str | None = None, precision: str | None = None
 ) -> Seq2seq:
     """Reads a sequence-to-sequence model."""
-    ops = for_use(UseSettings.take(locals()))
-    file = model_file.load(path, Seq2seq.kind)
+    use, file = UseSettings.take(locals()), model_file.load(path, Seq2seq.kind)
+    ops = for_use(use, is_quantized=QUANTIZED in file.metadata)
     source, target = Codec.restore(file.part("source")), Codec.restore(file)
     with file.reading():
         stretch = msgspec.convert(file.metadata["stretch"], Amount)
@@ -187,7 +187,7 @@ def _opened(model: Seq2seq | FilePath, arguments: Mapping[str, Any]) -> tuple[Se
     reading, use = ReadSettings.take(arguments), UseSettings.take(arguments)
     if not isinstance(model, Seq2seq):
         return load_seq2seq(model, **vars(use)), reading
-    ops = for_use(use, model.ops)
+    ops = for_use(use, model.ops, QUANTIZED in model.details)
     return model if ops is model.ops else dataclasses.replace(model, ops=ops), reading
 
 

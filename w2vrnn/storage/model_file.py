@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 METADATA_KEY = "w2vrnn"
 CHECKSUM_KEY = ', "checksum": '  # the description's last key, whose value is the checksum of the text before it
 CHECKPOINT = "checkpoint"
+QUANTIZED = "quantized"  # the key under which such a model says how
 
 Stored = tuple[dict[str, Any], dict[str, np.ndarray]]
 """Metadata and tensors."""
@@ -115,8 +116,9 @@ class ModelFile:
             return kind.take(self.metadata["config"])
 
     def details(self) -> dict[str, Any]:
-        """The record of how the model was trained. No answer depends on it."""
-        return {key: self.metadata[key] for key in ("settings", "training", "history") if key in self.metadata}
+        """The record of how the model was made. No answer depends on it."""
+        keys = "settings", "training", "history", QUANTIZED
+        return {key: self.metadata[key] for key in keys if key in self.metadata}
 
     def damaged(self, cause: str) -> W2vrnnError:
         return damaged(self.path, cause)
@@ -210,12 +212,19 @@ def _description(path: Path) -> tuple[int, str, dict[str, Any]]:
     return version, kind, metadata
 
 
+def _header(kind: str, metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> dict[str, str]:
+    checksums = {name: tensor_file.checksum(array) for name, array in tensor_file.contiguous(tensors).items()}
+    text = json.dumps({"format_version": FORMAT_VERSION, "kind": kind, **metadata, "checksums": checksums})
+    text = text.removesuffix("}")
+    return {METADATA_KEY: f'{text}{CHECKSUM_KEY}"{xxhash.xxh3_64_hexdigest(text.encode())}"}}'}
+
+
+def size(kind: str, metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> int:
+    """The bytes that `save` would write."""
+    return tensor_file.size(_header(kind, metadata, tensors), tensors)
+
+
 def save(
     path: FilePath, kind: str, metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray], overwrite: bool = False
 ) -> None:
-    tensors = tensor_file.contiguous(tensors)
-    checksums = {name: tensor_file.checksum(array) for name, array in tensors.items()}
-    text = json.dumps({"format_version": FORMAT_VERSION, "kind": kind, **metadata, "checksums": checksums})
-    text = text.removesuffix("}")
-    description = f'{text}{CHECKSUM_KEY}"{xxhash.xxh3_64_hexdigest(text.encode())}"}}'
-    tensor_file.write(path, {METADATA_KEY: description}, tensors, overwrite)
+    tensor_file.write(path, _header(kind, metadata, tensors), tensors, overwrite)

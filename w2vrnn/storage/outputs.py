@@ -83,11 +83,11 @@ def claimed(output: FilePath | None, inputs: Iterable[Input]) -> Iterator[None]:
 
 @contextmanager
 def claimed_for_model(output: FilePath | None, inputs: Iterable[Input]) -> Iterator[None]:
-    """`claimed`, for a trainer. A name that promises another format would mislead other tools."""
+    """`claimed`, for a command that makes a model. A name that promises another format would mislead other tools."""
     with claimed(output, inputs):
         if output and (compression(output) or Path(output).suffix.lower() in (".arpa", ".vec")):
             raise SettingsError(
-                f"A trainer writes a .safetensors file. Name that with `output`, "
+                f"This command writes a .safetensors file. Name that with `output`, "
                 f"and then make {output} with `w2vrnn export`."
             )
         yield

@@ -16,7 +16,7 @@ from w2vrnn.errors import W2vrnnError
 from w2vrnn.storage.atomic import replacing
 from w2vrnn.storage.paths import FilePath
 
-DTYPES = {"F32": "<f4", "F64": "<f8", "I32": "<i4", "I64": "<i8", "U8": "u1", "U32": "<u4", "U64": "<u8"}
+DTYPES = {"F16": "<f2", "F32": "<f4", "F64": "<f8", "I32": "<i4", "I64": "<i8", "U8": "u1", "U32": "<u4", "U64": "<u8"}
 
 
 def checksum(array: np.ndarray) -> str:
@@ -65,6 +65,10 @@ def read_tensors(path: Path, mapped: bool) -> dict[str, np.ndarray]:
 
 def contiguous(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name: np.ascontiguousarray(array) for name, array in tensors.items()}
+
+
+def size(header: dict[str, str], tensors: Mapping[str, np.ndarray]) -> int:
+    return len(safetensors.numpy.save(contiguous(tensors), header))
 
 
 def write(path: FilePath, header: dict[str, str], tensors: Mapping[str, np.ndarray], overwrite: bool) -> None:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from w2vrnn.storage.bits import PackedIntegers, unpack_all
 from w2vrnn.storage.model_file import ModelFile, Stored
+from w2vrnn.storage.quantized_tensors import restore_integers, store_integers
 from w2vrnn.text.settings import UNITS
 from w2vrnn.text.tokenizers import TOKENIZERS, Tokenizer
 from w2vrnn.text.vocabulary import EOS_WORD, FIRST_WORD, UNK_WORD, Vocabulary, pack_words, unpack_words
@@ -37,15 +39,20 @@ class Codec:
     unit: str = "line"
     keep_blank_lines: bool = False
 
-    def stored(self) -> Stored:
+    def stored(self, packs_counts: bool = False) -> Stored:
+        counts = PackedIntegers.of(self.vocabulary.counts) if packs_counts else self.vocabulary.counts
         metadata, tensors = store_tokenizer(self.tokenizer)
         metadata |= {"unit": self.unit, "keep_blank_lines": self.keep_blank_lines, "vocabulary": len(self.vocabulary)}
-        return metadata, tensors | {"words": pack_words(self.vocabulary.words), "counts": self.vocabulary.counts}
+        return metadata, tensors | {"words": pack_words(self.vocabulary.words)} | store_integers("counts", counts)
 
     @classmethod
     def restore(cls, file: ModelFile) -> "Codec":
         words = restore_words(file)
-        vocabulary = Vocabulary(words, file.tensor("counts", (len(words),), np.int64).copy())
+        if "counts" in file.entries:
+            counts = file.tensor("counts", (len(words),), np.int64).copy()
+        else:
+            counts = unpack_all(restore_integers(file, "counts", len(words), most_bits=32), np.int64)
+        vocabulary = Vocabulary(words, counts)
         if words[:FIRST_WORD] != [EOS_WORD, UNK_WORD] or not all(words) or len(vocabulary.index) != len(words) + 1:
             raise file.damaged("its vocabulary is malformed")  # the index also has </s>
         unit = file.metadata.get("unit")

@@ -14,6 +14,7 @@ from w2vrnn.compute.cpu.tags import tag
 from w2vrnn.compute.cpu.workers import Workers, flat
 from w2vrnn.compute.formulas import UpdateRule
 from w2vrnn.compute.memory import aligned_zeros
+from w2vrnn.compute.quantized import QuantizedMatrix
 from w2vrnn.compute.threads import per_thread
 from w2vrnn.compute.unrolled import FastOps, Packed, Unrolled
 
@@ -88,6 +89,8 @@ class CpuOps(FastOps):
         recurrence.backward(self.workers, self.tiled.precision, run, start, stop)
 
     def gather(self, table: Array, ids: Array) -> Array:
+        if isinstance(table, QuantizedMatrix):
+            return self.contiguous(table[ids])
         return table.take(ids, 0, self.empty(*ids.shape, *table.shape[1:]), "clip")
 
     def scatter_add(self, table: Array, ids: Array, values: Array) -> None:
@@ -131,6 +134,7 @@ class CpuOps(FastOps):
             some_gradients = gradients._replace(features=gradients.features[some]) if gradients else None
             with self.scratch():
                 if self.products is strategies.BLAS:
+                    problem = problem._replace(weights=self.pack(weights))
                     totals[some] = softmax.with_blas(self.workers, self.empty, problem, some_gradients)
                 else:
                     packed = self.pack(weights.T) if self.frozen else softmax.UNPACKED

@@ -14,6 +14,7 @@ from w2vrnn.compute.cpu.host import LANES
 from w2vrnn.compute.cpu.jit import kernel
 from w2vrnn.compute.cpu.product import (
     BLOCK_ROWS,
+    NOTHING,
     Flat,
     Matrix,
     Packed,
@@ -177,6 +178,8 @@ def fused(
     ]
     exponentials = [empty(blocks * tokens * width)] * parts if gradients else empty(parts, BLOCK_ROWS * width)
     peaks, sums = empty(2, blocks, tokens)
+    if len(all_packed.words) and not gradients:  # then only their packed form is read
+        problem = problem._replace(weights=NOTHING.data)
     arrays = Problem(*map(flat, problem))
     run_parts(lambda n: forward(precision, arrays, work[n], exponentials[n], flat(peaks), flat(sums)), parts)
     log_partition, factors = _combined(peaks, sums, problem.target_logits)

@@ -12,8 +12,10 @@ from w2vrnn.compute.cpu import host, int8, int8_tile, product, tile
 from w2vrnn.compute.cpu.product import NOTHING, Matrix, Packed, Precision
 from w2vrnn.compute.cpu.workers import Workers, flat, grid
 from w2vrnn.compute.memory import aligned_zeros
+from w2vrnn.compute.quantized import QuantizedMatrix
 from w2vrnn.progress import log
 
+DECODED_COLUMNS = 16 * tile.PANEL
 Allocate = Callable[[int], np.ndarray]
 
 
@@ -57,10 +59,19 @@ class Tiled:
         return product.panel_count.py_func(columns // gates, gates) * self.panel_size(depth)
 
     def pack(self, workers: Workers, array: Array, allocate: Allocate, gates: int = 1) -> Packed:
-        matrix, size = as_matrix(array), self.panel_size(len(array))
-        packed = Packed(allocate(self.packed_size(matrix.rows, matrix.columns, gates)), 0, size)
-        workers.spread(partial(self._pack_panels, matrix, gates, packed), len(packed.words) // size, array.size)
+        (depth, columns), size = array.shape, self.panel_size(len(array))
+        packed = Packed(allocate(self.packed_size(depth, columns, gates)), 0, size)
+        if isinstance(array, QuantizedMatrix) and gates == 1:  # so that a large table is never all in floats
+            for first in range(0, columns, DECODED_COLUMNS):
+                rest = Packed(packed.words[first // tile.PANEL * size :], 0, size)
+                self._pack_into(workers, array[:, first : first + DECODED_COLUMNS], gates, rest)
+        else:
+            self._pack_into(workers, np.asarray(array), gates, packed)
         return packed
+
+    def _pack_into(self, workers: Workers, array: np.ndarray, gates: int, packed: Packed) -> None:
+        panels = product.panel_count.py_func(array.shape[1] // gates, gates)
+        workers.spread(partial(self._pack_panels, as_matrix(array), gates, packed), panels, array.size)
 
     def _pack_panels(self, matrix: Matrix, gates: int, packed: Packed, first: int, last: int) -> None:
         product.pack_panels(self.precision, matrix, gates, packed, first, last)
@@ -107,7 +118,7 @@ class Blas:
     """NumPy's product, in float32 and on its own threads. Kernels cannot call it, so the time loop stays tiled."""
 
     def pack(self, workers: Workers, array: Array, allocate: Allocate) -> Array:
-        return array
+        return np.asarray(array)
 
     def multiply(self, workers: Workers, left: Array, right: Array, out: Array, add: Array) -> None:
         if add is out:

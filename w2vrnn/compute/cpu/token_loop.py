@@ -25,6 +25,7 @@ from w2vrnn.compute.cpu.tags import tag
 from w2vrnn.compute.cpu.tile import PANEL
 from w2vrnn.compute.cpu.workers import Share
 from w2vrnn.compute.memory import aligned_zeros, round_up
+from w2vrnn.compute.quantized import QuantizedMatrix
 
 PRODUCTS_PER_THREAD = 150_000  # for each token: the least work that is worth the barriers
 LARGEST_TABLE = 1 << 20  # floats; a larger one would take longer to make than a short text takes
@@ -33,7 +34,9 @@ NO_UNIFORMS = np.zeros((0, 0))
 
 
 class Weights(NamedTuple):
-    embedding: np.ndarray  # (V, D)
+    embedding: Flat  # (V * D,); or empty, if it is quantised
+    codes: np.ndarray  # (V, D), in int8; of no rows, if it is not
+    scales: Flat  # (V,)
     first_input: Packed
     input_table: Flat  # (V * G * H,): the first layer's input product for each token, if that is small; or empty
     later_inputs: Packed  # one layer after another
@@ -118,7 +121,7 @@ def _run(
     """Reads the tokens, and leaves the logits of what follows. `forward` is the address of the cell's `run_forward`."""
     tokens, uniforms = work.tokens, work.uniforms
     (steps, batch), (layers, gate_width) = tokens.shape, weights.biases.shape
-    (words, dim), hidden, nothing = weights.embedding.shape, weights.hidden, shared.ones[:0]
+    words, dim, hidden, nothing = len(weights.output_bias), weights.codes.shape[1], weights.hidden, shared.ones[:0]
     first, last = _columns(hidden, mine)
     share, plane = Share(0, batch, first, last, 0, mine.parts), batch * hidden
     gate_inputs = Matrix(shared.gate_inputs, 0, batch, gate_width, gate_width, 1)
@@ -149,7 +152,12 @@ def _run(
             else:
                 if layer == 0:
                     for text in range(batch):
-                        _copy(weights.embedding, tokens[t, text] * dim, mine.vectors, text * dim, dim)
+                        token = tokens[t, text]
+                        if len(weights.embedding):
+                            _copy(weights.embedding, token * dim, mine.vectors, text * dim, dim)
+                        else:
+                            for d in range(dim):
+                                mine.vectors[text * dim + d] = weights.codes[token, d] * weights.scales[token]
                     x, input_weights = Matrix(mine.vectors, 0, batch, dim, dim, 1), weights.first_input
                 else:
                     x, input_weights = outputs, _of_layer(weights.later_inputs, layer - 1, layers - 1)
@@ -198,10 +206,14 @@ class TokenLoop:
         first_input, input_table = _stacked(ops, inputs[:1]), NOTHING.data
         if len(embedding) * inputs[0].shape[1] <= LARGEST_TABLE:
             table = aligned_zeros((len(embedding), inputs[0].shape[1]))
-            ops.tiled.multiply(ops.workers, embedding, first_input, table, None)
+            ops.tiled.multiply(ops.workers, np.asarray(embedding), first_input, table, None)
             input_table = table.ravel()
+        if isinstance(embedding, QuantizedMatrix):
+            vectors = NOTHING.data, embedding.codes, embedding.scales.reshape(len(embedding))
+        else:
+            vectors = embedding.ravel(), np.zeros((0, embedding.shape[1]), np.int8), NOTHING.data
         self.weights = Weights(
-            embedding=embedding,
+            *vectors,
             first_input=first_input,
             input_table=input_table,
             later_inputs=_stacked(ops, inputs[1:]),
@@ -218,13 +230,13 @@ class TokenLoop:
     def choices(self, texts: int, banned: Sequence[int], **shaping: Any) -> Choices:
         """`shaping` has the other fields of `Choices`."""
         bans = np.zeros(self.padded_words, np.float32)
-        bans[len(self.weights.embedding) :] = bans[banned] = BANNED
+        bans[len(self.weights.output_bias) :] = bans[banned] = BANNED
         factors = NO_CHOICES.factors if shaping["penalty"] == 1 else np.ones((texts, self.padded_words), np.float32)
         return Choices(bans, factors, **shaping)
 
     def logits(self, ops: CpuOps, state: np.ndarray, ids: np.ndarray, reset_token: int) -> np.ndarray:
         """Advances the (L, S, B, H) state by (steps, B) ids, and returns the (B, V) logits of what follows."""
-        logits = np.zeros((ids.shape[1], len(self.weights.embedding)), np.float32)
+        logits = np.zeros((ids.shape[1], len(self.weights.output_bias)), np.float32)
         self._call(ops, state, logits, Work(_tokens(ids), reset_token, NO_UNIFORMS, NO_CHOICES, 0, NOTHING.data))
         return logits
 
@@ -249,7 +261,8 @@ class TokenLoop:
         return tokens
 
     def _call(self, ops: CpuOps, state: np.ndarray, logits: np.ndarray | None, work: Work) -> None:
-        (layers, parts_of_state, batch, hidden), (words, dim) = state.shape, self.weights.embedding.shape
+        layers, parts_of_state, batch, hidden = state.shape
+        words, dim = len(self.weights.output_bias), self.weights.codes.shape[1]
         gates, workers, products = len(self.cell.gates), ops.workers, batch * self.products
         parts = min(workers.count_for(products, PRODUCTS_PER_THREAD), workers.count_for(len(work.tokens) * products))
         with ops.scratch():
@@ -279,7 +292,8 @@ class TokenLoop:
 def compile_ahead() -> None:
     """The kernels that are the same for every cell and precision."""
     floats, matrix, packed = NOTHING.data, NO_CHOICES.factors, Packed(NOTHING.data, 0, 0)
-    weights = Weights(matrix, packed, floats, packed, packed, matrix, matrix, packed, packed, floats, 1)
+    codes = np.zeros((0, 1), np.int8)
+    weights = Weights(floats, codes, floats, packed, floats, packed, packed, matrix, matrix, packed, packed, floats, 1)
     shared = Shared(matrix, floats, floats, floats, floats, floats, barrier.new_counters(1))
     no_work = Work(np.zeros((0, 0), np.int32), -1, NO_UNIFORMS, NO_CHOICES, 0, floats)
     _run(0, Precision(0, 0, 0, 0), weights, shared, Private(0, 1, floats, floats, floats, floats), no_work)
