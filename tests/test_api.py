@@ -1,5 +1,6 @@
 """Every option is a named, typed and documented parameter, with the command line's default."""
 
+import configparser
 import inspect
 import subprocess
 import sys
@@ -88,3 +89,10 @@ def test_numpy_scalars_serve_as_settings_and_model_classes_can_be_inspected():
     model = w2vrnn.train_classifier(rows, two_way=np.False_, label_column=np.int64(2), max_steps=1).model
     assert (model.labels, model.network.config.two_way) == (["0", "1"], False)
     assert "translate" in dict(inspect.getmembers(w2vrnn.Seq2seq))
+
+
+def test_every_package_is_installed():
+    root, listed = Path(__file__).parents[1], configparser.ConfigParser()
+    listed.read(root / "setup.cfg", "utf-8")
+    found = {".".join(path.parent.relative_to(root).parts) for path in root.glob("w2vrnn/**/__init__.py")}
+    assert found == set(listed["options"]["packages"].split()) - {"w2vrnn.corpora"}
