@@ -164,7 +164,8 @@ def test_subword_vectors_can_be_shrunk_and_trained_further():
     vectors = w2vrnn.train_embeddings(LINES, dim=16, subwords="3-4", epochs=2)
     result = w2vrnn.quantize(vectors, "small")
     assert result.model["kingly"] == pytest.approx(vectors["kingly"], abs=0.1)
-    assert w2vrnn.quantize(vectors, "tiny", max_size=result.bytes - 5000).method["dropped"]
+    tiny = w2vrnn.quantize(vectors, "tiny", max_size=result.bytes // 2, valid=["kingly queenly dragonish"])
+    assert tiny.method["dropped"] and tiny.valid["neighbours_changed"] > 0.1
     assert "king" in w2vrnn.train_embeddings(LINES, init_from="tiny", epochs=1).words
 
 
@@ -235,3 +236,10 @@ def test_it_runs_on_a_gpu(kind):
         [row[1] for row in use("small", TEXTS, device=each, precision="float32")] for each in ("cuda", "cpu")
     )
     assert found == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_pipe_serves_a_classifier_and_a_missing_label_is_named(cli, write):
+    arguments = "quantize", "-m", SAVED / "format-1/classifier-bow.safetensors", "-o", "small", "--valid"
+    assert "Answers that changed" in cli(*arguments, "-", input="the king sings\na queen\n").stdout
+    shown = cli(*arguments, write("t.csv", ["text,label", "the king,b", "a queen,", "sings,b"]))
+    assert "line 3: the label is missing" in shown.stderr and "Answers that changed" in shown.stdout

@@ -86,7 +86,7 @@ def test_nor_through_links_folders_iterators_or_standard_input(cli, process):
 
 def test_an_open_model_is_not_exported_onto_its_file():
     before = contents()
-    with pytest.raises(W2vrnnError, match="is an input"):
+    with pytest.raises(W2vrnnError, match="an input of this command"):
         w2vrnn.export(w2vrnn.load_vectors("embeddings"), "embeddings", overwrite=True)
     assert contents() == before
 

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -18,10 +18,11 @@ from w2vrnn.lm.evaluation import measure
 from w2vrnn.lm.mixture import Mixture
 from w2vrnn.lm.settings import MixingSettings
 from w2vrnn.nn.language_model import LanguageModel
+from w2vrnn.progress import log
 from w2vrnn.seq2seq.model import Seq2seq
 from w2vrnn.settings import TOP
 from w2vrnn.text.corpus import encode
-from w2vrnn.text.reading import labels, markup, sources
+from w2vrnn.text.reading import files, labels, markup, sources
 from w2vrnn.text.reading.columns import Chooser
 from w2vrnn.text.reading.examples import read_labelled
 from w2vrnn.text.sequences import ForeignLines
@@ -33,11 +34,11 @@ Comparison = Callable[[Any], dict[str, float]]
 MOST_QUERIES = 300
 
 
-def prepare(model: Any, valid: Any, reading: ReadSettings) -> Comparison:
+def prepare(model: Any, valid: Any, reading: ReadSettings, label_column: str | None) -> Comparison:
     if isinstance(model, LanguageModel):
         return _of_language_model(model, valid, reading)
     if isinstance(model, Classifier):
-        return _of_classifier(model, valid, reading)
+        return _of_classifier(model, valid, reading, label_column)
     if isinstance(model, Seq2seq):
         return _of_translator(model, valid, reading)
     if isinstance(model, WordVectors):
@@ -55,8 +56,8 @@ def _of_language_model(model: LanguageModel, valid: Any, reading: ReadSettings) 
     return lambda small: {"perplexity_before": before, "perplexity": perplexity(small)}
 
 
-def _lines(valid: Any, reading: ReadSettings, classes: list[str]) -> list[str]:
-    lines = [text for batch in sources.line_batches(valid, reading, classes) for text in batch.texts]
+def _texts(batches: Iterable[sources.Lines]) -> list[str]:
+    lines = [text for batch in batches for text in batch.texts]
     if not any(line.strip() for line in lines):
         raise W2vrnnError("There is no text in `valid`.")
     return lines
@@ -66,25 +67,28 @@ def _changed(before: list[str], after: list[str]) -> dict[str, float]:
     return {"answers_changed": float(np.mean([a != b for a, b in zip(before, after)]))}
 
 
-def _examples(model: Classifier, given: list[Any], reading: ReadSettings) -> list[tuple[str, str]]:
-    """Texts with their labels. Any first word can pass for a label, so most must be the model's."""
-    classes = [labels.meaning(label) for label in model.labels]
-    examples = read_labelled(given, reading, Chooser(text=reading.text_columns, label=()), classes)
-    if 2 * sum(labels.meaning(example.answer) in classes for example in examples) < len(examples):
-        raise W2vrnnError("Most labels in `valid` are not this model's.")
+def _examples(model: Classifier, given: list[Any], reading: ReadSettings, column: str | None) -> list[tuple[str, str]]:
+    if any(isinstance(each, os.PathLike) and files.is_stream(each) and not os.path.isdir(each) for each in given):
+        raise W2vrnnError("Labels are read only from a file, not from a pipe.")
+    chooser = Chooser(text=reading.text_columns, label=[column] if column else [])
+    examples = read_labelled(given, reading, chooser, [labels.meaning(label) for label in model.labels])
     return [(example.text, example.answer) for example in examples]
 
 
-def _of_classifier(model: Classifier, valid: Any, reading: ReadSettings) -> Comparison:
+def _of_classifier(model: Classifier, valid: Any, reading: ReadSettings, label_column: str | None) -> Comparison:
     """Texts that have labels also give the accuracy."""
-    given, pairs = list(sources.items(valid)), []
-    try:
-        pairs = _examples(model, given, reading)
-        texts = [text for text, _ in pairs]
-    except W2vrnnError:
-        if any(isinstance(each, os.PathLike) and not os.path.isfile(each) for each in given):
-            raise  # a pipe cannot be read again
-        texts = list(map(markup.without_labels, _lines(given, reading, model.labels)))
+    given: list[Any] = list(sources.items(valid))
+    if given and all(isinstance(each, tuple) and len(each) == 2 for each in given):
+        texts, pairs = [text for text, _ in given], given
+    else:
+        batches, pairs = list(sources.line_batches(given, reading, model.labels)), []
+        lines = _texts(batches)
+        texts = list(map(markup.without_labels, lines))
+        if texts != lines or any(batch.table for batch in batches):
+            try:
+                pairs = _examples(model, given, reading, label_column)
+            except W2vrnnError as error:
+                log.warning("No accuracy is reported. %s", error)
 
     def answers(some: Classifier) -> list[str]:
         return [label for batch in some.answers([(texts, True)], ForeignLines()) for label in batch.labels]
@@ -98,7 +102,7 @@ def _of_classifier(model: Classifier, valid: Any, reading: ReadSettings) -> Comp
 
 
 def _of_translator(model: Seq2seq, valid: Any, reading: ReadSettings) -> Comparison:
-    texts = _lines(valid, reading, [])
+    texts = _texts(sources.line_batches(valid, reading))
     before = model.translate(texts)
     return lambda small: _changed(before, small.translate(texts))
 
@@ -106,8 +110,8 @@ def _of_translator(model: Seq2seq, valid: Any, reading: ReadSettings) -> Compari
 def _of_vectors(model: WordVectors, valid: Any, reading: ReadSettings) -> Comparison:
     """The neighbours of the text's first distinct words. A file of analogies also gives their accuracy."""
     given, sections = list(sources.items(valid)), {}
-    tokens = (token for line in _lines(given, reading, []) for token in model.tokenizer.tokens(line))
-    known = (word for word in dict.fromkeys(tokens) if word in model.index)
+    tokens = (token for line in _texts(sources.line_batches(given, reading)) for token in model.tokenizer.tokens(line))
+    known = (word for word in dict.fromkeys(tokens) if word in model)
     words = list(itertools.islice(known, MOST_QUERIES))
     if not words:
         raise W2vrnnError("The vectors know no word of `valid`.")

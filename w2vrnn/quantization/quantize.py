@@ -51,13 +51,15 @@ def quantize(
     *,
     max_size: str | int | None = None,
     valid: Source | Pairs | None = None,
+    label_column: str | int | None = None,
     overwrite: bool = OutputSettings.overwrite,
     encoding: str = ReadSettings.encoding,
     text_column: Columns | None = None,
     threads: int | None = None,
 ) -> Quantization:
     """Writes a smaller copy of a model of any kind. With `valid` data, it compares the answers of the two."""
-    max_size = QuantizationSettings(None if max_size is None else str(max_size)).max_size
+    max_size = None if max_size is None else str(max_size)
+    settings = QuantizationSettings.take(locals())
     reading, threads = ReadSettings.take(locals()), thread_count(ThreadSettings(threads).threads)
     outputs.check_for_model([output], model)
     with outputs.claimed_for_model(output, sources.named_files(reading, valid)):
@@ -66,14 +68,15 @@ def quantize(
             raise W2vrnnError("This model is quantised already. Quantise its original, which loses less.")
         is_file = not isinstance(model, Model) and os.path.isfile(model)
         bytes_before = os.path.getsize(model) if is_file else model_file.size(original.kind, *original.stored())  # type: ignore[arg-type]
-        compare = None if valid is None else comparison.prepare(original, valid, reading)
+        compare = None if valid is None else comparison.prepare(original, valid, reading, settings.label_column)
         choices = _choices(original, threads)
         place = 0 if max_size is None else best_within(byte_count(max_size), original.kind, choices)
         metadata, tensors = choices[place]()
         save = partial(model_file.save, kind=original.kind, metadata=metadata, tensors=tensors)
         outputs.save_finished(lambda path, replaces: save(path, overwrite=replaces), output, overwrite)
-    if place and not compare:
-        log.warning("To fit that size, the model lost more than it would by default. `valid` shows how much.")
+    if place:
+        advice = "" if compare else " `valid` shows how far its answers moved."
+        log.warning("To fit that size, the model lost more bits or rows than it would by default.%s", advice)
     small = models.load(output, threads=threads)
     return Quantization(
         small, os.path.getsize(output), bytes_before, metadata[QUANTIZED], compare(small) if compare else {}

@@ -13,6 +13,9 @@ class QuantizationSettings(Settings):
     max_size: str | None = setting(
         None, "The largest file to write, such as 500kB or 1MB. It costs bits or rows.", metavar="SIZE"
     )
+    label_column: str | None = setting(
+        None, "The column of a classifier's `valid` table that holds the label.", metavar="NAME", shown="found by name"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -53,9 +53,13 @@ def check_for_model(paths: Sequence[FilePath], model: object) -> None:
 
     An open model does not know its file, so then no model's file is replaced.
     """
-    inputs: list[Input] = (
-        [model] if isinstance(model, str | os.PathLike) else [path for path in paths if model_file.is_ours(path)]
-    )
+    inputs: list[Input] = [model] if isinstance(model, str | os.PathLike) else []
+    for path in paths:
+        if not inputs and model_file.is_ours(path):
+            raise W2vrnnError(
+                f"{path} holds a model, which may be an input of this command. "
+                "Name another file with `output`, or give `model` as a path."
+            )
     with _protected(paths, inputs):
         for path in paths:
             with _locked(path) if _lock_path(path).exists() else nullcontext():
@@ -85,7 +89,7 @@ def claimed(output: FilePath | None, inputs: Iterable[Input]) -> Iterator[None]:
 def claimed_for_model(output: FilePath | None, inputs: Iterable[Input]) -> Iterator[None]:
     """`claimed`, for a command that makes a model. A name that promises another format would mislead other tools."""
     with claimed(output, inputs):
-        if output and (compression(output) or Path(output).suffix.lower() in (".arpa", ".vec")):
+        if output and (compression(output) or Path(output).suffix.lower() in (".arpa", ".vec", ".onnx")):
             raise SettingsError(
                 f"This command writes a .safetensors file. Name that with `output`, "
                 f"and then make {output} with `w2vrnn export`."
