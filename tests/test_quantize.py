@@ -52,7 +52,7 @@ def decoded(path, shapes):
 
 @every_model
 def test_it_answers_as_the_plain_model_with_the_decoded_weights(path, monkeypatch):
-    monkeypatch.setattr("w2vrnn.compute.cpu.host.INT8", "portable")  # so that the arithmetic stays in float32
+    monkeypatch.setattr("w2vrnn.compute.backends.gains_from_int8", lambda device: False)  # so it stays in float32
     w2vrnn.quantize(path, "small")
     small, shapes = model_file.load("small"), {key: each.shape for key, each in model_file.load(path).tensors().items()}
     assert any(name.endswith((".packed", ".codes")) for name in small.entries)

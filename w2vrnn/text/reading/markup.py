@@ -3,6 +3,7 @@
 import html
 import itertools
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -72,7 +73,8 @@ def _subtitles(format: str, file: TextFile) -> Iterator[str]:
         cues = (re.search(f"^{CUE_TIMES}.*", part, re.MULTILINE | re.DOTALL) for part in text.split("\n\n"))
         text = "\n\n".join(cue[0] for cue in cues if cue)
     try:
-        events = pysubs2.SSAFile.from_string(text, format_=format)
+        with warnings.catch_warnings(action="ignore"):  # it warns of every cue whose words include a time
+            events = pysubs2.SSAFile.from_string(text, format_=format)
     except (ValueError, LookupError, pysubs2.exceptions.Pysubs2Error) as error:
         raise W2vrnnError(f"{file.name} starts as subtitles do, but cannot be read as {format}: {error}.") from error
     for event in events:
