@@ -70,7 +70,9 @@ def main(folder):
     compare(trained(Path(folder, "seq2seq"), w2vrnn.train_seq2seq, dataset="multi30k", time_limit="120s"), bleu)
 
     model = trained(Path(folder, "vectors"), w2vrnn.train_embeddings, dataset="wiki17m")
-    compare(model, lambda path, _: 100 * w2vrnn.eval_embeddings(path).analogies.accuracy, has_int8=False)
+    compare(
+        model, lambda path, _: 100 * w2vrnn.eval_embeddings(path, top_words=30_000).analogies.accuracy, has_int8=False
+    )
     tensors = model_file.load(model.with_suffix(".small")).tensors()
     size = sum(array.nbytes for name, array in tensors.items() if name.startswith("vectors."))
     print(f"  the vectors alone: {size / w2vrnn.load(model).vectors.nbytes:.1%} of their float32 bytes")

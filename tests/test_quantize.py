@@ -44,9 +44,10 @@ def decoded(path, shapes):
             plain[name] = codes.astype(np.float32) * stored[f"{name}.scales"]
         if f"{name}.codes" in stored:
             codes, centroids = stored[f"{name}.codes"], stored[f"{name}.centroids"].astype(np.float32)
-            starts = [group * centroids.shape[1] // len(codes) for group in range(len(codes) + 1)]
-            parts = [centroids[row, starts[group] : starts[group + 1]] for group, row in enumerate(codes)]
-            plain[name] = np.hstack(parts) * 2 ** stored[f"{name}.log_scales"].astype(np.float32)[:, None]
+            groups = np.array_split(centroids, len(codes), axis=1)
+            rotated = np.hstack([group[numbers] for group, numbers in zip(groups, codes)])
+            scales = 2 ** stored[f"{name}.log_scales"].astype(np.float32)[:, None]
+            plain[name] = rotated @ stored[f"{name}.basis"].astype(np.float32) * scales
     return plain
 
 
@@ -59,7 +60,7 @@ def test_it_answers_as_the_plain_model_with_the_decoded_weights(path, monkeypatc
     metadata = {key: value for key, value in small.metadata.items() if key != "quantized"}
     model_file.save("plain", small.kind, metadata, decoded("small", shapes))
     words, numbers = answers("plain")
-    assert answers("small") == (words, pytest.approx(numbers, abs=1e-4))
+    assert answers("small") == (words, pytest.approx(numbers, abs=1e-3 if small.kind == "embeddings" else 1e-4))
 
 
 @every_model
@@ -157,7 +158,7 @@ def test_vectors_keep_their_directions_lengths_and_neighbours():
     plain = w2vrnn.WordVectors(vectors.words, result.model.vectors)
     for method in "3cosadd", "3cosmul":
         found, expected = (dict(each.analogy("w1", "w2", "w3", method=method)) for each in (result.model, plain))
-        assert found == pytest.approx(expected, rel=1e-4)
+        assert found == pytest.approx(expected, rel=1e-3)
 
 
 def test_subword_vectors_can_be_shrunk_and_trained_further():
@@ -243,3 +244,10 @@ def test_a_pipe_serves_a_classifier_and_a_missing_label_is_named(cli, write):
     assert "Answers that changed" in cli(*arguments, "-", input="the king sings\na queen\n").stdout
     shown = cli(*arguments, write("t.csv", ["text,label", "the king,b", "a queen,", "sings,b"]))
     assert "line 3: the label is missing" in shown.stderr and "Answers that changed" in shown.stdout
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (2, 3), (5, 7), (200, 2), (3, 301)], ids=str)
+def test_fewer_vectors_than_centroids_are_kept_almost_exactly(shape):
+    matrix = np.random.default_rng(0).normal(size=shape)
+    model = w2vrnn.quantize(w2vrnn.WordVectors(list(map(str, range(shape[0]))), matrix), "small").model
+    assert model.vectors == pytest.approx(matrix, abs=0.01)

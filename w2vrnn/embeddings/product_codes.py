@@ -1,6 +1,7 @@
 """Vectors under product quantisation (Jégou et al., 2011).
 
-The dimensions are cut into groups. In each group, a vector's direction is one of 256 centroids, whose number is a byte.
+The axes of a rotated basis are cut into groups. In each group, a vector's direction is one of 256 centroids, whose
+number is a byte.
 """
 
 from dataclasses import dataclass
@@ -16,7 +17,8 @@ CENTROIDS = 256
 
 
 def group_bounds(dim: int, groups: int) -> np.ndarray:
-    return np.arange(groups + 1) * dim // groups
+    """The first groups take what is left over."""
+    return np.arange(groups + 1) * (dim // groups) + np.minimum(np.arange(groups + 1), dim % groups)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,8 @@ class ProductCodes:
     """(groups, rows)"""
     centroids: np.ndarray
     """(at most 256, dim) in float16: those of all groups, side by side."""
+    basis: np.ndarray
+    """(dim, dim) in float16: an axis in each row."""
     log_scales: np.ndarray
     """(rows,) in float16: the base-2 logarithm of what each row's centroids are multiplied by."""
 
@@ -46,12 +50,16 @@ class ProductCodes:
     def _scales(self) -> np.ndarray:
         return np.exp2(self.log_scales, dtype=np.float32)
 
+    @cached_property
+    def _axes(self) -> np.ndarray:
+        return self.basis.astype(np.float32)
+
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         numbers = np.repeat(self.codes[:, rows], np.diff(self._bounds), axis=0).T  # one for each dimension
-        return self.centroids[numbers, np.arange(self.shape[1])] * self._scales[rows, None]
+        return self.centroids[numbers, np.arange(self.shape[1])] * self._scales[rows, None] @ self._axes
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         matrix = np.empty(self.shape, np.float32)
@@ -67,19 +75,19 @@ class ProductCodes:
         return totals
 
     def __matmul__(self, vector: np.ndarray) -> np.ndarray:
-        return self._sums(self.centroids * vector.astype(np.float32)) * self._scales
+        return self._sums(self.centroids * (self._axes @ vector)) * self._scales
 
     def lengths(self) -> np.ndarray:
         return np.sqrt(self._sums(np.square(self.centroids, dtype=np.float32))) * self._scales
 
     def only(self, rows: Any) -> "ProductCodes":
-        return ProductCodes(self.codes[:, rows], self.centroids, self.log_scales[rows])
+        return ProductCodes(self.codes[:, rows], self.centroids, self.basis, self.log_scales[rows])
 
 
 def store(name: str, matrix: np.ndarray | ProductCodes) -> Tensors:
     if isinstance(matrix, np.ndarray):
         return {name: matrix}
-    return {f"{name}.{part}": getattr(matrix, part) for part in ("codes", "centroids", "log_scales")}
+    return {f"{name}.{part}": getattr(matrix, part) for part in ("codes", "centroids", "basis", "log_scales")}
 
 
 def restore(file: ModelFile, name: str, rows: int, dim: int | None) -> ProductCodes:
@@ -87,4 +95,5 @@ def restore(file: ModelFile, name: str, rows: int, dim: int | None) -> ProductCo
     centroids = file.finite(f"{name}.centroids", (None, dim), np.float16)
     if not 0 < len(codes) <= centroids.shape[1] or codes.max(initial=0) >= len(centroids):
         raise file.damaged(f"the codes of its tensor {name!r} do not fit their centroids")
-    return ProductCodes(codes, centroids, file.finite(f"{name}.log_scales", (rows,), np.float16))
+    basis = file.finite(f"{name}.basis", (centroids.shape[1], centroids.shape[1]), np.float16)
+    return ProductCodes(codes, centroids, basis, file.finite(f"{name}.log_scales", (rows,), np.float16))

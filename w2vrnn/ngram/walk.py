@@ -26,10 +26,15 @@ class Work(NamedTuple):
     """(order, tokens + 1): likewise, each token's contexts."""
     lists: np.ndarray
     """(6, tokens)"""
+    back_offs: np.ndarray
+    """(2, order * tokens)"""
 
     @classmethod
     def new(cls, trie: Trie) -> "Work":
-        return cls(*(np.empty((rows, TOKENS_AT_ONCE + 1), np.int32) for rows in (trie.order, trie.order, 6)))
+        order, room = trie.order, TOKENS_AT_ONCE + 1
+        return cls(
+            *(np.empty(shape, np.int32) for shape in [(order, room), (order, room), (6, room), (2, order * room)])
+        )
 
 
 @inline
@@ -117,14 +122,16 @@ def _extend(
 
     for n in range(count):
         t = u64(tokens[n])
-        found[t] = lows[n] if sizes[n] and at(trie.last_words, lows[n]) == words[t] else -1
+        ngram = lows[n] * (sizes[n] > 0)  # n-gram 0 is no child, and stands for none
+        found[t] = (ngram + 1) * ((ngram > 0) & (at(trie.last_words, ngram) == words[t])) - 1
         fetch(trie.children, found[t])
 
 
 @kernel
 def walk(trie: Trie, index: np.ndarray, ids: np.ndarray, contexts: np.ndarray, work: Work, losses: np.ndarray) -> None:
     """Scores `ids` after `contexts`, which holds the n-gram of each order that ends the text so far, or -1."""
-    before, ends, longest = work.before, work.ends, work.lists[0]
+    before, ends, longest, matches = work.before, work.ends, work.lists[0], work.lists[1]
+    failed, owners = work.back_offs[0], work.back_offs[1]
     for start in range(0, len(ids), TOKENS_AT_ONCE):
         words = ids[start : start + TOKENS_AT_ONCE]
         for t, word in enumerate(words):
@@ -136,16 +143,21 @@ def walk(trie: Trie, index: np.ndarray, ids: np.ndarray, contexts: np.ndarray, w
                 before[order + 1, t + 1] = -1 if word == EOS else ends[order + 1, t]
 
         for t in range(len(words)):
-            longest[t] = 0
-            for order in range(1, len(before)):
-                longest[t] = order if ends[order, t] >= 0 else longest[t]
-            fetch(trie.log_probabilities, ends[u64(longest[t]), t])
-            fetch(trie.backoffs, before[u64(longest[t]), t])
+            longest[t], matches[t] = 0, words[t]
+        for order in range(1, len(before)):
+            for t in range(len(words)):
+                longest[t] = max(longest[t], order * (ends[order, t] >= 0))
+                matches[t] = max(matches[t], ends[order, t])  # a higher order comes later in the trie
+        count = 0
+        for order in range(len(contexts)):  # each context that was too long to continue
+            for t in range(len(words)):
+                failed[u64(count)], owners[u64(count)] = before[order, t], t
+                count += (before[order, t] >= 0) & (order >= longest[t])
+        for n in range(count):
+            fetch(trie.backoffs, failed[n])
         for t in range(len(words)):
-            log_probability = at(trie.log_probabilities, ends[u64(longest[t]), t])
-            for order in range(longest[t], len(contexts)):  # each context that was too long to continue
-                if before[order, t] >= 0:
-                    log_probability += at(trie.backoffs, before[order, t])
-            losses[start + t] = -log_probability
+            losses[u64(start + t)] = -at(trie.log_probabilities, matches[t])
+        for n in range(count):
+            losses[u64(start + owners[n])] -= at(trie.backoffs, failed[n])
         for order in range(len(contexts)):
             contexts[order] = before[order, len(words)]

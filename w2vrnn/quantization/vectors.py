@@ -1,5 +1,6 @@
 """Word vectors: product quantisation, and then dropping the rarest words."""
 
+import dataclasses
 import math
 from functools import partial
 
@@ -20,32 +21,51 @@ TINY = 1e-60  # as a scale, it is zero in float32
 
 
 def group_count(rows: int, dim: int) -> int:
-    """What remains of a row's bytes, after its scale and its part of the centroids."""
-    remaining = 4 * dim * SHARE_OF_BYTES - 2 - 2 * CENTROIDS * dim / max(rows, 1)
+    """What remains of a row's bytes, after its scale and its part of the centroids and the basis."""
+    remaining = 4 * dim * SHARE_OF_BYTES - 2 - 2 * (CENTROIDS + dim) * dim / rows
     return max(math.floor(remaining), math.ceil(LEAST_GROUPS * dim))
+
+
+def _principal_axes(units: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """The axes and their variances, in an order that gives each group a like share (Ge et al., 2013).
+
+    The larger groups get the weakest axes. Among groups of one size, they are dealt out back and forth.
+    """
+    variances, axes = np.linalg.eigh(units.T.astype(np.float64) @ units / len(units))
+    size, larger = divmod(len(axes), groups)
+    weakest, others = np.split(np.arange(len(axes)), [larger * (size + 1)])
+    hands = weakest.reshape(size + 1, larger), others.reshape(size, groups - larger)
+    for hand in hands:
+        hand[1::2] = hand[1::2, ::-1]
+    order = np.concatenate([hand.T.ravel() for hand in hands])
+    return axes.T[order], variances[order]
 
 
 def encode(matrix: np.ndarray, threads: int) -> ProductCodes:
     """The codes are of each row's direction. Its scale then restores its length."""
     (rows, dim), norms = matrix.shape, row_norms(matrix)
-    groups = group_count(rows, dim)
+    groups, sample = group_count(rows, dim), slice(None, None, rows // kmeans.MOST_POINTS + 1)
+    axes, variances = _principal_axes(matrix[sample] / norms[sample, None], groups)
+    rotated = axes.astype(np.float32) @ matrix.T
+    # An error along a strong axis changes similarities more, so it counts for more.
+    weights = (np.maximum(variances, 1e-9) ** 0.25).astype(np.float32)
     bounds, codes = group_bounds(dim, groups), np.empty((groups, rows), np.uint8)
     centroids = np.empty((min(rows, CENTROIDS), dim), np.float16)
 
     def encode_group(group: int) -> None:
-        columns = slice(bounds[group], bounds[group + 1])
-        points = matrix[:, columns] / norms[:, None]
-        centroids[:, columns] = kmeans.fit(points, len(centroids), np.random.default_rng(group))
-        codes[group] = kmeans.nearest(points, centroids[:, columns])
+        some = slice(bounds[group], bounds[group + 1])
+        points = (rotated[some] / norms).T * weights[some]
+        found = kmeans.fit(points, len(centroids), np.random.default_rng(group))
+        codes[group], centroids[:, some] = kmeans.nearest(points, found), found / weights[some]
 
     with progress.task("Quantising", groups, "groups") as task:
         for first in range(0, groups, threads):
             count = min(threads, groups - first)
             run_parts(lambda part, first=first: encode_group(first + part), count)  # type: ignore[misc]
             task.advance(count)
-    lengths = row_norms(ProductCodes(codes, centroids, np.zeros(rows, np.float16)))
-    scales = np.where(matrix.any(axis=1), norms.astype(np.float64) / lengths, TINY)
-    return ProductCodes(codes, centroids, np.log2(scales).astype(np.float16))
+    directions = ProductCodes(codes, centroids, axes.astype(np.float16), np.zeros(rows, np.float16))
+    scales = np.where(matrix.any(axis=1), norms.astype(np.float64) / row_norms(directions), TINY)
+    return dataclasses.replace(directions, log_scales=np.log2(scales).astype(np.float16))
 
 
 def choices(model: WordVectors, threads: int) -> Choices:
