@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+MOST_PENDING = 10  # items made ahead, so that a slow start on the first holds nothing up
 PATIENCE_SECONDS = 5
 
 
@@ -171,7 +172,7 @@ def one_step_behind[Item, Result](
                 pending.append(pool.submit(work, item))
             else:
                 yield work(item)
-            while len(pending) > (2 if is_followed else 0):
+            while len(pending) > (MOST_PENDING if is_followed else 0):
                 yield pending.popleft().result()
         for future in pending:
             yield future.result()

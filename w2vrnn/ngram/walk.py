@@ -10,11 +10,11 @@ import numpy as np
 
 from w2vrnn.compute.cpu.jit import helper, inline, kernel
 from w2vrnn.compute.cpu.simd import prefetch, prefetch_to_read
-from w2vrnn.ngram.columns import at, fetch, pieces, u64
+from w2vrnn.ngram.columns import at, fetch, u64
 from w2vrnn.ngram.trie import Trie
 from w2vrnn.text.vocabulary import EOS
 
-TOKENS_AT_ONCE = 128
+TOKENS_AT_ONCE = 256
 MANY_CHILDREN = 64  # a context with more is worth a hash table, in place of a binary search
 NO_INDEX = np.zeros(0, np.int32)
 
@@ -49,6 +49,15 @@ def _next_slot(index: np.ndarray, slot: int) -> int:
 
 
 @kernel
+def _count_hashed(trie: Trie) -> int:
+    total = 0
+    for context in range(trie.order_starts[len(trie.order_starts) - 2]):
+        count = at(trie.children, context + 1) - at(trie.children, context)
+        total += count if count > MANY_CHILDREN else 0
+    return total
+
+
+@kernel
 def _fill_index(trie: Trie, index: np.ndarray) -> None:
     for context in range(trie.order_starts[len(trie.order_starts) - 2]):
         first, last = at(trie.children, context), at(trie.children, context + 1)
@@ -64,10 +73,7 @@ def _fill_index(trie: Trie, index: np.ndarray) -> None:
 
 def make_index(trie: Trie) -> np.ndarray:
     """A hash table of the n-grams whose context has many children. N-gram 0 is no child, so 0 is an empty slot."""
-    counts = map(np.diff, pieces(trie.children, overlap=1))
-    index = np.zeros(
-        min(2 * sum(int(each.sum(where=each > MANY_CHILDREN)) for each in counts) + 1, 2**31 - 1), np.int32
-    )
+    index = np.zeros(min(2 * _count_hashed(trie) + 1, 2**31 - 1), np.int32)
     _fill_index(trie, index)
     return index
 

@@ -1,5 +1,6 @@
 """Tokens and their ids."""
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -34,7 +35,7 @@ class Vocabulary:
 
     @cached_property
     def index(self) -> dict[str, int]:
-        return dict(zip(self.words, range(len(self.words)))) | RESERVED
+        return dict(itertools.chain(zip(self.words, itertools.count()), RESERVED.items()))
 
     def save(self, path: FilePath, overwrite: bool = False) -> None:
         """Writes `word count` lines. The first is `</s>`, as word2vec.c requires."""
