@@ -112,17 +112,21 @@ def _export_onnx(model: object, output: FilePath, overwrite: bool) -> list[Path]
 
 
 def _export_lm(model: Any, output: FilePath, format: str, overwrite: bool) -> list[Path]:
-    from w2vrnn.lm import loading, recurrent, torch_export
-    from w2vrnn.ngram import arpa
-    from w2vrnn.ngram.model import NgramModel
+    from w2vrnn.lm.loading import load_lm
 
     if format == "torch" and compression(output):
         raise SettingsError("PyTorch cannot open a compressed file. Give a name that ends in .safetensors.")
     if isinstance(model, str | os.PathLike):
-        model = loading.load_lm(model) if _kind(model) in ("lm", "ngram", "ARPA") else None
-    if format == "arpa" and isinstance(model, NgramModel):
+        threads = 1 if format == "torch" else None  # counting the cores would take longer than copying the weights
+        model = load_lm(model, threads=threads) if _kind(model) in ("lm", "ngram", "ARPA") else None
+    kind = getattr(model, "kind", None)
+    if (format, kind) == ("arpa", "ngram"):
+        from w2vrnn.ngram import arpa
+
         arpa.write(model.codec, model.trie.unpacked(), output, overwrite, model.threads)
-    elif format == "torch" and isinstance(model, recurrent.RecurrentModel):
+    elif (format, kind) == ("torch", "lm"):
+        from w2vrnn.lm import torch_export
+
         torch_export.write(model, output, overwrite)
     else:
         raise W2vrnnError(
