@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 import w2vrnn
+from w2vrnn.compute.cpu import host
 
 SAVED = Path(__file__).parent / "saved/format-1"
 WORDS = ["the", "king", "queen", "sings", "왕", "노래", "zork"]
@@ -94,7 +95,8 @@ def test_a_copy_or_a_pickle_of_a_used_model_answers_alike(kind):
 def test_a_pool_of_processes_answers_alike(method):
     asked = [(question, model) for kind in LOADERS for model in [load(kind)] for question in questions(kind, 3)]
     expected = exact(question(model) for question, model in asked)
-    with ProcessPoolExecutor(2, multiprocessing.get_context(method)) as pool:
+    same_products = f"from w2vrnn.compute.cpu import host; host.GAINS_FROM_BLAS = {host.GAINS_FROM_BLAS}"
+    with ProcessPoolExecutor(2, multiprocessing.get_context(method), exec, (same_products, {})) as pool:
         futures = [pool.submit(question, model) for question, model in asked]
         assert exact(future.result() for future in futures) == expected
 
