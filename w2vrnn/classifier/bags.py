@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from w2vrnn.compute.cpu.jit import inline, kernel
-from w2vrnn.compute.cpu.simd import prefetch_to_read
+from w2vrnn.compute.cpu.simd import prefetch_to_read, u64
 from w2vrnn.compute.quantized import QuantizedMatrix
-from w2vrnn.text.numbering import LF, SPACE, Respelling, u64
+from w2vrnn.text.numbering import LF, SPACE, Respelling
 from w2vrnn.text.reading import sources
 from w2vrnn.text.reading.blocks import whole_words
 

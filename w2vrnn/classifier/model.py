@@ -160,8 +160,10 @@ class Classifier(Model):
 
     @cached_property
     def _host_weights(self) -> dict[str, Any]:
-        named = self.network.parameters.named
-        return {name: each.value if self.ops.device == "cpu" else each.value.get() for name, each in named.items()}
+        parameters = self.network.parameters
+        if self.ops.device == "cpu":  # without a copy, and a quantised table stays so
+            return {name: each.value for name, each in parameters.named.items()}
+        return parameters.on_host(self.ops)
 
     def _bag_logits(self, spelled: np.ndarray, reader: BagReader) -> np.ndarray:
         """A bag takes next to no arithmetic, so this is on the CPU in float32, whatever the back end."""
@@ -189,6 +191,9 @@ class Classifier(Model):
         )
         return one_step_behind(self._likeliest, groups)
 
+    def likeliest_labels(self, texts: Sequence[str], foreign: ForeignLines) -> list[str]:
+        return [label for batch in self.answers([(texts, True)], foreign) for label in batch.labels]
+
     def evaluate(self, pairs: Sequence[Sequence[Any]]) -> Report:
         """Of (text, label) pairs. A label counts as the model's that means the same, as 1.0 does 1."""
         if not (pairs := list(pairs)):
@@ -199,8 +204,7 @@ class Classifier(Model):
         spellings = labels.spellings(written) | labels.spellings(self.labels)
         true = {label: label if label in known else spellings[labels.meaning(label)] for label in set(written)}
         foreign = ForeignLines()
-        batches = self.answers([([pair[0] for pair in pairs], True)], foreign)
-        answers = [label for batch in batches for label in batch.labels]
+        answers = self.likeliest_labels([pair[0] for pair in pairs], foreign)
         foreign.report("examples")
         report = reports.compare([true[label] for label in written], answers, self.labels)
         if unseen := report.unseen_labels:

@@ -74,8 +74,10 @@ class ProductCodes:
             totals += table.take(codes)
         return totals
 
-    def __matmul__(self, vector: np.ndarray) -> np.ndarray:
-        return self._sums(self.centroids * (self._axes @ vector)) * self._scales
+    def __matmul__(self, other: np.ndarray) -> np.ndarray:
+        if other.ndim == 2:
+            return np.stack([self @ column for column in other.T], axis=1)
+        return self._sums(self.centroids * (self._axes @ other)) * self._scales
 
     def lengths(self) -> np.ndarray:
         return np.sqrt(self._sums(np.square(self.centroids, dtype=np.float32))) * self._scales

@@ -191,7 +191,7 @@ class WordVectors(Model):
             query = units[:count].sum(axis=0) - units[count:].sum(axis=0)
             scores = self.matrix @ unit(query[None])[0] / self.norms
         else:  # Levy and Goldberg (2014)
-            shifted = (1 + np.array([self.matrix @ each for each in units]) / self.norms) / 2
+            shifted = (1 + (self.matrix @ units.T).T / self.norms) / 2
             scores = shifted[:count].prod(axis=0) / (shifted[count:].prod(axis=0) + COSMUL_EPSILON)
         asked = {row for word in positive + negative if (row := self.row(word)) is not None}
         best = np.argpartition(-checked(scores), min(top + len(asked), len(scores)) - 1)[: top + len(asked)]

@@ -8,13 +8,11 @@ from numba import types
 from numba.extending import overload
 
 from w2vrnn.compute.cpu.jit import OPTIONS
-from w2vrnn.compute.cpu.simd import load_8_bytes, prefetch_to_read
+from w2vrnn.compute.cpu.simd import load_8_bytes, prefetch_to_read, u64
 from w2vrnn.storage import bits
 from w2vrnn.storage.bits import PackedIntegers
 from w2vrnn.storage.model_file import ModelFile
 from w2vrnn.storage.quantized_tensors import Tensors, restore_integers, store_integers
-
-u64 = np.uint64  # an unsigned index spares Numba's test for a negative one
 
 
 class PackedFloats(NamedTuple):
@@ -63,7 +61,10 @@ def pieces(column: Column, overlap: int = 0) -> Iterator[np.ndarray]:
 
 
 def plain(column: Column) -> np.ndarray:
-    return column if isinstance(column, np.ndarray) else np.concatenate([take(column, slice(0)), *pieces(column)])
+    if isinstance(column, np.ndarray):
+        return column
+    numbers = bits.unpack_all(column, np.int32)
+    return column.levels[numbers] if isinstance(column, PackedFloats) else numbers
 
 
 def at(column: Column, place: int) -> Any:

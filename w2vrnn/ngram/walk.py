@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from w2vrnn.compute.cpu.jit import helper, inline, kernel
-from w2vrnn.compute.cpu.simd import prefetch, prefetch_to_read
-from w2vrnn.ngram.columns import at, fetch, u64
+from w2vrnn.compute.cpu.simd import prefetch, prefetch_to_read, u64
+from w2vrnn.ngram.columns import at, fetch
 from w2vrnn.ngram.trie import Trie
 from w2vrnn.text.vocabulary import EOS
 

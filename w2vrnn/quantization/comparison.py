@@ -91,7 +91,7 @@ def _of_classifier(model: Classifier, valid: Any, reading: ReadSettings, label_c
                 log.warning("No accuracy is reported. %s", error)
 
     def answers(some: Classifier) -> list[str]:
-        return [label for batch in some.answers([(texts, True)], ForeignLines()) for label in batch.labels]
+        return some.likeliest_labels(texts, ForeignLines())
 
     def compare(small: Classifier) -> dict[str, float]:
         accuracies = {"accuracy_before": accuracy, "accuracy": small.evaluate(pairs).accuracy} if pairs else {}

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from w2vrnn import models
@@ -66,14 +65,17 @@ def quantize(
         original: Any = model if isinstance(model, Model) else models.load(model, threads=threads)
         if QUANTIZED in original.details:
             raise W2vrnnError("This model is quantised already. Quantise its original, which loses less.")
-        is_file = not isinstance(model, Model) and os.path.isfile(model)
-        bytes_before = os.path.getsize(model) if is_file else model_file.size(original.kind, *original.stored())  # type: ignore[arg-type]
+        if isinstance(model, Model):
+            bytes_before = model_file.size(model.kind, *model.stored())
+        else:
+            bytes_before = os.path.getsize(model)
         compare = None if valid is None else comparison.prepare(original, valid, reading, settings.label_column)
         choices = _choices(original, threads)
         place = 0 if max_size is None else best_within(byte_count(max_size), original.kind, choices)
         metadata, tensors = choices[place]()
-        save = partial(model_file.save, kind=original.kind, metadata=metadata, tensors=tensors)
-        outputs.save_finished(lambda path, replaces: save(path, overwrite=replaces), output, overwrite)
+        outputs.save_finished(
+            lambda path, replaces: model_file.save(path, original.kind, metadata, tensors, replaces), output, overwrite
+        )
     if place:
         advice = "" if compare else " `valid` shows how far its answers moved."
         log.warning("To fit that size, the model lost more bits or rows than it would by default.%s", advice)

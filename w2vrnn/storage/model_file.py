@@ -213,7 +213,7 @@ def _description(path: Path) -> tuple[int, str, dict[str, Any]]:
 
 
 def _header(kind: str, metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> dict[str, str]:
-    checksums = {name: tensor_file.checksum(array) for name, array in tensor_file.contiguous(tensors).items()}
+    checksums = {name: tensor_file.checksum(array) for name, array in tensors.items()}
     text = json.dumps({"format_version": FORMAT_VERSION, "kind": kind, **metadata, "checksums": checksums})
     text = text.removesuffix("}")
     return {METADATA_KEY: f'{text}{CHECKSUM_KEY}"{xxhash.xxh3_64_hexdigest(text.encode())}"}}'}
@@ -221,10 +221,12 @@ def _header(kind: str, metadata: Mapping[str, Any], tensors: Mapping[str, np.nda
 
 def size(kind: str, metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> int:
     """The bytes that `save` would write."""
+    tensors = tensor_file.contiguous(tensors)
     return tensor_file.size(_header(kind, metadata, tensors), tensors)
 
 
 def save(
     path: FilePath, kind: str, metadata: Mapping[str, Any], tensors: Mapping[str, np.ndarray], overwrite: bool = False
 ) -> None:
+    tensors = tensor_file.contiguous(tensors)
     tensor_file.write(path, _header(kind, metadata, tensors), tensors, overwrite)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from w2vrnn.compute.cpu.jit import inline, kernel
-from w2vrnn.compute.cpu.simd import load_8_bytes, prefetch_to_read
+from w2vrnn.compute.cpu.simd import load_8_bytes, prefetch_to_read, u64
 from w2vrnn.text.reading import files
 from w2vrnn.text.reading.blocks import whole_words
 from w2vrnn.text.tokenizers import CharTokenizer, Tokenizer
@@ -23,7 +23,6 @@ MAX_CHUNKS, MAX_POOL = 1 << 20, 1 << 25  # past either, the table starts afresh:
 MAX_BLOCK = 2 * files.BLOCK
 SPACE, TAB, LF = b" \t\n"
 PADDING = b" " * 9  # one to end the last chunk, and room to read 8 bytes at once
-u64 = np.uint64  # an unsigned index spares Numba's test for a negative one
 MIXER = u64(0x9E3779B97F4A7C15)
 
 Lookup = Callable[[Iterable[str]], Iterable[int]]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, overload, register_model, type_callable
@@ -32,6 +33,7 @@ class VectorType(types.Type):
 
 
 vector = VectorType()
+u64 = np.uint64  # an unsigned index spares Numba's test for a negative one
 
 
 @register_model(VectorType)
